@@ -1,0 +1,126 @@
+"""`compiled`: makes a function on models and arrays run as one cached program."""
+
+import collections
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
+
+import jax
+import numpy as np
+
+from . import scope
+from .arguments import Arguments, Copied
+from .arrays import as_float, float_type
+from .graph import Graph
+from .guests import Site, Visit
+from .names import ascii_keys
+from .program import Program, build_program
+from .structure import ARRAY, MODULE, tag_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+CACHE_SIZE = 512
+_FLOAT32 = np.dtype(np.float32)
+_FIXED_NUMBERS = object()
+_lock = threading.Lock()
+_cache: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+"""Leads from a call's structure to its `Program`, through one `Site` for each user's function to trace."""
+
+
+def compiled(function: F) -> F:
+    """Runs `function` as one program, compiled once for each structure of its arguments.
+
+    Inside, arrays and floats are traced, models may be assigned to, and noise may be drawn. Positional
+    arrays and lists are data: they arrive in the dtype of the first model. Keywords may be spelt as in Julia.
+    """
+    names = _positional_names(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        kwargs = ascii_keys(kwargs) if kwargs else kwargs
+        if not scope.is_eager() and not scope.here().retraced:
+            return function(*_with_data(args, names, jax.numpy.asarray)[0], **kwargs)
+        program, arguments, visits = _prepare(function, names, args, kwargs)
+        return program.run(arguments, visits)
+
+    return cast(F, call)
+
+
+def prepare(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Program, Arguments, list[Visit]]:
+    """Everything that a call of a `compiled` function needs, without making the call."""
+    function = inspect.unwrap(function)
+    return _prepare(function, _positional_names(function), args, kwargs)
+
+
+def _prepare(
+    function: Callable[..., Any], names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Program, Arguments, list[Visit]]:
+    data, dtype = _with_data(args, names, Copied)
+    arguments = Arguments((data, kwargs))
+    config: Any = jax.config
+    root = function, arguments.node, scope.training.value, config.jax_enable_x64, config.jax_default_matmul_precision
+    visits: list[Visit] = []
+    key: Hashable = root
+    entry = _lookup(key)
+    if fixed := entry is _FIXED_NUMBERS:
+        entry = _lookup(key := (root, *arguments.numbers))
+    while type(entry) is Site:
+        visits.append(entry.visit(arguments))
+        entry = _lookup(key := (key, visits[-1].key))
+    if entry is not None:
+        return entry, arguments, visits
+
+    try:
+        program, sites = build_program(function, arguments, visits, dtype, fixed_numbers=fixed)
+    except jax.errors.ConcretizationTypeError:
+        if fixed or not arguments.numbers:
+            raise
+        # A pure function may branch on a float that it was passed, at the price of a program for each value.
+        fixed, visits = True, []
+        program, sites = build_program(function, arguments, visits, dtype, fixed_numbers=True)
+        _store(root, _FIXED_NUMBERS)
+    key = (root, *arguments.numbers) if fixed else root
+    for site, visit in zip(sites, visits, strict=True):
+        _store(key, site)
+        key = key, visit.key
+    _store(key, program)
+    return program, arguments, visits
+
+
+def _with_data(args: tuple[Any, ...], names: list[str], wrap: Callable[[Any], Any]) -> tuple[list[Any], np.dtype]:
+    """The arguments with their data in the working dtype, and that dtype. `wrap` is applied to host data."""
+    dtype, positions = None, []
+    for position, value in enumerate(args):
+        tag = tag_of(type(value))  # type: ignore[arg-type]
+        if tag == ARRAY or type(value) is list:
+            positions.append(position)
+        elif tag == MODULE and dtype is None:
+            dtype = Graph.of(value).dtype
+    if dtype is None:
+        dtype = max((float_type(args[position]) for position in positions), default=_FLOAT32)
+    converted = list(args)
+    for position in positions:
+        array = as_float(args[position], dtype, names[min(position, len(names) - 1)])
+        converted[position] = wrap(array) if type(array) is np.ndarray else array
+    return converted, dtype
+
+
+def _positional_names(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    return [p.name for p in parameters if p.kind <= inspect.Parameter.VAR_POSITIONAL]
+
+
+def _lookup(key: Hashable) -> Any:
+    with _lock:
+        if (entry := _cache.get(key)) is not None:
+            _cache.move_to_end(key)
+    return entry
+
+
+def _store(key: Hashable, entry: Any) -> None:
+    with _lock:
+        _cache[key] = entry
+        if len(_cache) > CACHE_SIZE:
+            _cache.popitem(last=False)

@@ -1,0 +1,119 @@
+"""`Module`: an Equinox module that changes in place, as a Flux model does."""
+
+import dataclasses
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from .arrays import as_float, beside, is_traced
+from .names import ascii_name
+from .printing import format_model
+
+M = TypeVar("M")
+_lookup = object.__getattribute__
+
+
+class Edits:
+    """Marks the latest change to any model's structure, so that a cached walk knows if it still holds."""
+
+    latest = object()
+
+
+class Module(eqx.Module):
+    """The base of every layer and model: an `equinox.Module` whose fields can be assigned.
+
+    Assigning to an array checks the shape and keeps the dtype. Fields answer to Julia's spelling too.
+
+    Attributes:
+        untrained: Fields that no optimiser touches, such as running statistics.
+        auxiliary: Untrained fields that `Flux.state` leaves out too.
+    """
+
+    # `_graph` caches the walk of this module. `_private` names the arrays that a compiled step made
+    # and that nobody has read since: only their memory may be written again.
+    __slots__ = ("_graph", "_private")
+    untrained: ClassVar[tuple[str, ...]] = ()
+    auxiliary: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, *, init: bool = False, **kwargs: Any) -> None:
+        """`class Child(Parent, init=False)` tells type checkers that the constructor is inherited."""
+        super().__init_subclass__(**kwargs)
+
+    def summary(self) -> str | None:
+        """One line that stands for this module in a printed model, or None to list its fields."""
+        return None
+
+    def __repr__(self) -> str:
+        return format_model(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return blank, (type(self),), self.__dict__
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        fields_of(self).update(fields)
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattribute__(self, name: str) -> Any:
+            fields = fields_of(self)
+            if name == "__dict__" or isinstance(fields.get(name), jax.Array):
+                private_arrays(self).clear()
+            return fields[name] if name in fields else super().__getattribute__(name)
+
+        def __getattr__(self, name: str) -> Any:
+            if (field := ascii_name(name)) not in fields_of(self):
+                raise AttributeError(f"{type(self).__name__} has no field {name!r}", name=name, obj=self)
+            return getattr(self, field)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        fields, declared = fields_of(self), field_names(type(self))
+        field = name if name in declared or name.startswith("__") else ascii_name(name)
+        if field not in declared and not name.startswith("__"):
+            raise AttributeError(f"{type(self).__name__} has no field {name!r}, only {tuple(declared)}")
+        if isinstance(old := fields.get(field), jax.Array):
+            fields[field] = replacement(old, value, f"{type(self).__name__}.{field}")
+            return
+        existed = field in fields
+        fields[field] = jax.device_put(value.copy()) if isinstance(value, np.ndarray) else value
+        if existed:
+            Edits.latest = object()
+
+
+def fields_of(module: Any) -> dict[str, Any]:
+    """The live fields of a module, read without marking its arrays as handed out."""
+    return _lookup(module, "__dict__")
+
+
+def field_names(cls: Any) -> list[str]:
+    """The declared fields of a module type, in order."""
+    return [field.name for field in dataclasses.fields(cls)]
+
+
+def private_arrays(module: Module) -> dict[str, Any]:
+    """The record of the module's arrays that nobody has read."""
+    try:
+        return _lookup(module, "_private")
+    except AttributeError:
+        object.__setattr__(module, "_private", private := {})
+        return private
+
+
+def blank(cls: type[M], /, **fields: Any) -> M:
+    """A module with the given fields, made without running its constructor."""
+    module = object.__new__(cls)
+    fields_of(module).update(fields)
+    return module
+
+
+def replacement(old: jax.Array, value: Any, argument: str) -> jax.Array:
+    """`value` as the successor of a model's array: of its shape and dtype, and on its devices."""
+    new = as_float(value, old.dtype, argument)
+    if new.shape != old.shape:
+        raise ValueError(f"{argument} must have shape {old.shape}, got {new.shape}")
+    if is_traced(old):
+        return new if isinstance(new, jax.Array) else jax.numpy.asarray(new)
+    if is_traced(new):
+        raise RuntimeError(f"{argument} cannot be assigned inside a JAX transformation that closes over it")
+    return beside(new, old)

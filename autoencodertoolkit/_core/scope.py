@@ -1,0 +1,99 @@
+"""What the code that is running now may do: draw noise, update statistics, or raise an error later.
+
+Those are side effects, and JAX traces a function once however often it then runs. So they are allowed only
+outside every transformation, or directly inside one of ours, which carries them out on each call.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend.core import get_opaque_trace_state as trace_state
+from jaxtyping import Array, Bool
+
+from .arrays import is_traced
+
+with jax.core.eval_context():
+    EAGER = trace_state()
+
+training = jax.make_user_context(default_value=False)
+"""True under `train_` and `Flux.gradient`. It is local to a thread, and part of every `jit`'s cache key."""
+
+
+class Check(NamedTuple):
+    """A condition on traced values, and the error to raise once it turns out false."""
+
+    holds: Bool[Array, ""]
+    error: tuple[type[Exception], str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Scope:
+    """The side effects that one trace allows.
+
+    Attributes:
+        state: The JAX trace to which this applies.
+        noise: Answers a request for noise. With None, drawing is an error.
+        checks: Collects deferred checks. With None, they are dropped.
+        writable: The ids of the holders of arrays whose changes this trace reports.
+        retraced: Whether this code is traced again on every call, so that tracing must be quick.
+    """
+
+    state: Any
+    noise: Callable[[Any], Any] | None = None
+    checks: list[Check] | None = None
+    writable: frozenset[int] = frozenset()
+    retraced: bool = False
+
+
+_scope = contextvars.ContextVar("scope", default=Scope(None))  # noqa: B039 (frozen)
+
+
+def is_eager() -> bool:
+    """Whether we are outside every JAX transformation."""
+    return trace_state() == EAGER
+
+
+def here() -> Scope:
+    """The current scope. A user's own transformation allows no side effects."""
+    scope, state = _scope.get(), trace_state()
+    return scope if scope.state == state else Scope(state, retraced=scope.retraced)
+
+
+@contextlib.contextmanager
+def entered(scope: Scope, **changes: Any) -> Iterator[None]:
+    """Extends `scope`, with changes, to the current trace."""
+    token = _scope.set(dataclasses.replace(scope, state=trace_state(), **changes))
+    try:
+        yield
+    finally:
+        _scope.reset(token)
+
+
+def repeated(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Prepares `function` for our own `scan`, `vmap` or `grad`: all its runs share one draw of noise."""
+    outer = here()
+
+    def inner(*args: Any) -> Any:
+        with entered(outer, checks=None, writable=frozenset()):
+            return function(*args)
+
+    return inner
+
+
+def require(holds: Any, error: type[Exception], message: str) -> None:
+    """Raises unless `holds`. If that is traced, the compiled call raises, before it changes any model."""
+    if not is_traced(holds):
+        if not holds:
+            raise error(message)
+    elif (checks := here().checks) is not None:
+        checks.append(Check(holds, (error, message)))
+
+
+def require_eager(name: str) -> None:
+    """Refuses to change a model from inside a transformation, where it would be left holding tracers."""
+    if not is_eager():
+        raise RuntimeError(f"{name} changes its arguments in place, so it cannot run under jit, vmap or grad")

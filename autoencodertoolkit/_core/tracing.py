@@ -1,0 +1,137 @@
+"""Turns a function that changes models and draws noise into a pure jaxpr.
+
+What it draws becomes an input, and what it assigns to a model becomes an output.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from . import scope, structure
+from .arguments import Arguments
+from .arrays import is_traced
+from .graph import assign, assign_traced, holders
+from .structure import Node
+
+# Stands for an input that is discovered while tracing. `trace` turns each into an input of the jaxpr.
+_input_p = core.Primitive("late_input")
+_input_p.def_abstract_eval(lambda *, shape, dtype, index: jax.core.ShapedArray(shape, dtype))
+
+Request = Any
+"""Names a late input, and has its `shape` and `dtype`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """A pure function `(constants, late inputs, arrays) -> (new arrays, results, status)`.
+
+    Attributes:
+        jaxpr: Its `constvars` are the constants followed by the late inputs.
+        requests: What each late input is.
+        changed: The indices of the arrays that it replaces.
+        result: The structure of its result.
+        result_numbers: How many of its results were Python floats.
+        result_guests: The functions in its result.
+        errors: What to raise for each status but zero. With none, there is no status.
+    """
+
+    jaxpr: core.Jaxpr
+    constants: list[Any]
+    requests: tuple[Request, ...]
+    changed: tuple[int, ...]
+    result: Node
+    result_numbers: int
+    result_guests: list[Any]
+    errors: tuple[tuple[type[Exception], str], ...]
+
+    def finish(self, arguments: Arguments, outputs: Sequence[Any], guests: Sequence[Any]) -> Any:
+        """Carries out a run's side effects: raises its error, or else changes the models."""
+        if self.errors:
+            *outputs, status = outputs
+            self.check(status)
+        if self.changed:
+            slots, values = [arguments.slots[i] for i in self.changed], outputs[: len(self.changed)]
+            (assign if scope.is_eager() else assign_traced)(slots, values)  # type: ignore[arg-type]
+        results = outputs[len(self.changed) :]
+        numbers = results[len(results) - self.result_numbers :]
+        return structure.build(self.result, iter(results), iter(guests), iter(numbers))
+
+    def check(self, status: Any) -> None:
+        """Raises the error of a status, or defers that to the enclosing program."""
+        if is_traced(status):
+            for index, error in enumerate(self.errors, 1):
+                scope.require(status != index, *error)
+        elif failed := int(np.asarray(status)):
+            error_type, message = self.errors[failed - 1]
+            raise error_type(message)
+
+
+def trace(
+    function: Callable[..., Any],
+    shapes: Sequence[jax.ShapeDtypeStruct],
+    rebuild: Callable[[Sequence[Any], Callable[[Request], Any]], tuple[Any, dict[str, Any]]],
+    *,
+    retraced: bool,
+) -> Traced:
+    """Traces a call of `function`.
+
+    Args:
+        function: What to call.
+        shapes: Those of the arrays among its arguments.
+        rebuild: Makes its `(args, kwargs)` from the traced arrays and a function that adds a late input.
+        retraced: Whether this trace is repeated on every call.
+    """
+    requests: list[Request] = []
+    found: dict[str, Any] = {}
+
+    def flat(*arrays: Any) -> list[Any]:
+        with core.take_current_trace() as root:
+            pass
+
+        def late_input(request: Request) -> Any:
+            requests.append(request)
+            with core.set_current_trace(root):
+                return _input_p.bind(shape=request.shape, dtype=request.dtype, index=len(requests) - 1)
+
+        checks: list[scope.Check] = []
+        args, kwargs = rebuild(arrays, late_input)
+        before = Arguments((args, kwargs))
+        with scope.entered(scope.Scope(None, late_input, checks, holders(before.slots), retraced)), _full_precision():
+            result = Arguments(function(*args, **kwargs))
+        position = {id(array): index for index, array in enumerate(arrays)}
+        changed = {
+            position[id(old)]: slot.holder[slot.key]
+            for slot, old in zip(before.slots, before.arrays, strict=True)
+            if slot and slot.holder[slot.key] is not old
+        }
+        found.update(changed=tuple(changed), errors=tuple(check.error for check in checks))
+        found.update(result=result.node, result_numbers=len(result.numbers), result_guests=result.guests)
+        return [*changed.values(), *result.arrays, *result.numbers, *_status(checks)]
+
+    closed = jax.make_jaxpr(flat)(*shapes)
+    jaxpr = closed.jaxpr
+    late = [eqn.outvars[0] for eqn in jaxpr.eqns if eqn.primitive is _input_p]
+    equations = [eqn for eqn in jaxpr.eqns if eqn.primitive is not _input_p]
+    jaxpr = jaxpr.replace(constvars=[*jaxpr.constvars, *late], eqns=equations) if late else jaxpr
+    return Traced(jaxpr, closed.consts, tuple(requests), **found)
+
+
+def _status(checks: list[scope.Check]) -> list[Any]:
+    """The number of the first check that fails, or zero."""
+    status: Any = np.int32(0)
+    for index, check in reversed(list(enumerate(checks, 1))):
+        status = jnp.where(check.holds, status, np.int32(index))
+    return [status] if checks else []
+
+
+def _full_precision() -> contextlib.AbstractContextManager[Any]:
+    """Keeps an accelerator from rounding matrix products below float32, unless the user asked it to."""
+    if jax.default_backend() == "cpu" or jax.config.jax_default_matmul_precision:  # type: ignore[attr-defined]
+        return contextlib.nullcontext()
+    return jax.default_matmul_precision("highest")
