@@ -1,0 +1,107 @@
+"""The parts of Flux 0.14 that autoencoder scripts use, with Julia's shapes and numbers."""
+
+from . import Losses, Optimisers, Train
+from .activations import (
+    celu,
+    elu,
+    gelu,
+    hardsigmoid,
+    hardswish,
+    hardtanh,
+    identity,
+    leakyrelu,
+    lisht,
+    logcosh,
+    logsigmoid,
+    logsoftmax,
+    mish,
+    relu,
+    relu6,
+    selu,
+    sigmoid,
+    sigmoid_fast,
+    softmax,
+    softplus,
+    softshrink,
+    softsign,
+    swish,
+    tanh,
+    tanh_fast,
+    tanhshrink,
+    trelu,
+)
+from .basic import Chain, Dense, Parallel, Scale, SkipConnection, flatten, hcat, vcat
+from .convolution import Conv, ConvTranspose, SamePad
+from .data import DataLoader, getobs, numobs, onecold, onehot, onehotbatch, splitobs
+from .devices import cpu, f32, f64, gpu
+from .gradients import gradient, withgradient
+from .initialisers import (
+    glorot_normal,
+    glorot_uniform,
+    kaiming_normal,
+    kaiming_uniform,
+    ones32,
+    orthogonal,
+    rand32,
+    randn32,
+    truncated_normal,
+    zeros32,
+)
+from .loading import loadmodel_, state
+from .Losses import (
+    binarycrossentropy,
+    crossentropy,
+    huber_loss,
+    kldivergence,
+    logitbinarycrossentropy,
+    logitcrossentropy,
+    mae,
+    mse,
+    msle,
+)
+from .normalisation import BatchNorm, Dropout, LayerNorm, normalise, testmode_, trainmode_
+from .resampling import AdaptiveMaxPool, AdaptiveMeanPool, GlobalMaxPool, GlobalMeanPool, MaxPool, MeanPool, Upsample
+from .rules import (
+    AccumGrad,
+    AdaBelief,
+    AdaDelta,
+    AdaGrad,
+    Adam,
+    AdaMax,
+    AdamW,
+    AMSGrad,
+    ClipGrad,
+    ClipNorm,
+    Descent,
+    Lion,
+    Momentum,
+    NAdam,
+    Nesterov,
+    OAdam,
+    OptimiserChain,
+    RAdam,
+    RMSProp,
+    Rprop,
+    SignDecay,
+    WeightDecay,
+)
+from .Train import adjust_, freeze_, setup, thaw_, update_
+
+σ = sigmoid
+
+__all__ = [
+    "AMSGrad", "AccumGrad", "AdaBelief", "AdaDelta", "AdaGrad", "AdaMax", "Adam", "AdamW", "AdaptiveMaxPool",
+    "AdaptiveMeanPool", "BatchNorm", "Chain", "ClipGrad", "ClipNorm", "Conv", "ConvTranspose", "DataLoader",
+    "Dense", "Descent", "Dropout", "GlobalMaxPool", "GlobalMeanPool", "LayerNorm", "Lion", "Losses",
+    "MaxPool", "MeanPool", "Momentum", "NAdam", "Nesterov", "OAdam", "OptimiserChain", "Optimisers",
+    "Parallel", "RAdam", "RMSProp", "Rprop", "SamePad", "Scale", "SignDecay", "SkipConnection", "Train",
+    "Upsample", "WeightDecay", "adjust_", "binarycrossentropy", "celu", "cpu", "crossentropy", "elu", "f32",
+    "f64", "flatten", "freeze_", "gelu", "getobs", "glorot_normal", "glorot_uniform", "gpu", "gradient",
+    "hardsigmoid", "hardswish", "hardtanh", "hcat", "huber_loss", "identity", "kaiming_normal",
+    "kaiming_uniform", "kldivergence", "leakyrelu", "lisht", "loadmodel_", "logcosh",
+    "logitbinarycrossentropy", "logitcrossentropy", "logsigmoid", "logsoftmax", "mae", "mish", "mse", "msle",
+    "normalise", "numobs", "onecold", "onehot", "onehotbatch", "ones32", "orthogonal", "rand32", "randn32",
+    "relu", "relu6", "selu", "setup", "sigmoid", "sigmoid_fast", "softmax", "softplus", "softshrink",
+    "softsign", "splitobs", "state", "swish", "tanh", "tanh_fast", "tanhshrink", "testmode_", "thaw_",
+    "trainmode_", "trelu", "truncated_normal", "update_", "vcat", "withgradient", "zeros32",
+]  # fmt: skip

@@ -79,8 +79,7 @@ def conv(
     """
     settings = zip(x.shape[:-2], weight.shape[:-2], stride, dilation, pad, strict=True)
     axes = tuple(
-        _Axis(n, k, (n + low + high - (k - 1) * d - 1) // s + 1, s, d, low)
-        for n, k, s, d, (low, high) in settings
+        _Axis(n, k, (n + low + high - (k - 1) * d - 1) // s + 1, s, d, low) for n, k, s, d, (low, high) in settings
     )
     return _apply(x, weight, finish, _RESPONSE, axes, groups)
 
@@ -228,9 +227,7 @@ def _transpose(cotangent: Array, a: Any, b: Any, *, target: int, **params: Any) 
     return [result if ad.is_undefined_primal(v) else None for v in (a, b)]
 
 
-def _batch(
-    operands: tuple[Array, Array], in_axes: tuple[int | None, ...], **params: Any
-) -> tuple[Array, int]:
+def _batch(operands: tuple[Array, Array], in_axes: tuple[int | None, ...], **params: Any) -> tuple[Array, int]:
     return jax.vmap(partial(_contract, **params), tuple(in_axes))(*operands), 0
 
 

@@ -1,0 +1,189 @@
+"""NNlib's activation functions. All but `softmax` and `logsoftmax` act on each element."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+from jaxtyping import Array
+
+from .._core import checks
+from .._core.arrays import Data, as_float
+
+Activation = Callable[..., Any]
+
+ELEMENTWISE: dict[str, Activation] = {}
+"""The activations that act on each element, by name. A layer may apply them in any memory layout."""
+
+
+def _elementwise(function: Activation) -> Activation:
+    ELEMENTWISE[function.__name__] = function
+    return function
+
+
+def is_elementwise(function: Activation) -> bool:
+    """Whether `function` is one of ours that acts on each element."""
+    return ELEMENTWISE.get(getattr(function, "__name__", "")) is function
+
+
+@_elementwise
+def identity(x: Any) -> Any:
+    """x."""
+    return x
+
+
+@_elementwise
+def relu(x: ArrayLike) -> Array:
+    """max(0, x)."""
+    return jax.nn.relu(x)
+
+
+@_elementwise
+def relu6(x: ArrayLike) -> Array:
+    """min(max(0, x), 6)."""
+    return jax.nn.relu6(x)
+
+
+@_elementwise
+def leakyrelu(x: ArrayLike, a: float = 0.01) -> Array:
+    """x where it is positive, else a·x. The slope at zero is a, as in NNlib."""
+    return jnp.where(jnp.greater(x, 0), x, jnp.multiply(a, x))
+
+
+@_elementwise
+def trelu(x: ArrayLike, theta: float = 1.0) -> Array:
+    """x where it exceeds θ, else 0."""
+    return jnp.where(jnp.less_equal(x, theta), 0.0, x)
+
+
+@_elementwise
+def elu(x: ArrayLike, alpha: float = 1.0) -> Array:
+    """x where it is positive, else α(eˣ - 1)."""
+    return jax.nn.elu(x, alpha)
+
+
+@_elementwise
+def celu(x: ArrayLike, alpha: float = 1.0) -> Array:
+    """x where it is positive, else α(exp(x/α) - 1)."""
+    return jax.nn.celu(x, alpha)
+
+
+@_elementwise
+def selu(x: ArrayLike) -> Array:
+    """The scaled `elu` of self-normalising networks."""
+    return jax.nn.selu(x)
+
+
+@_elementwise
+def gelu(x: ArrayLike) -> Array:
+    """x·Φ(x), in the tanh approximation."""
+    return jax.nn.gelu(x, approximate=True)
+
+
+@_elementwise
+def swish(x: ArrayLike) -> Array:
+    """x·sigmoid(x)."""
+    return jax.nn.swish(x)
+
+
+@_elementwise
+def hardswish(x: ArrayLike) -> Array:
+    """x·hardsigmoid(x)."""
+    return jax.nn.hard_swish(x)
+
+
+@_elementwise
+def mish(x: ArrayLike) -> Array:
+    """x·tanh(softplus(x))."""
+    return jax.nn.mish(x)
+
+
+@_elementwise
+def softplus(x: ArrayLike) -> Array:
+    """log(1 + eˣ)."""
+    return jax.nn.softplus(x)
+
+
+@_elementwise
+def softsign(x: ArrayLike) -> Array:
+    """x / (1 + |x|)."""
+    return jax.nn.soft_sign(x)
+
+
+@_elementwise
+def softshrink(x: ArrayLike, lambda_: float = 0.5) -> Array:
+    """x moved towards zero by at most λ."""
+    return x - jnp.clip(x, -lambda_, lambda_)
+
+
+@_elementwise
+def sigmoid(x: ArrayLike) -> Array:
+    """1 / (1 + e⁻ˣ)."""
+    return jax.nn.sigmoid(x)
+
+
+@_elementwise
+def sigmoid_fast(x: ArrayLike) -> Array:
+    """The same as `sigmoid`."""
+    return sigmoid(x)
+
+
+@_elementwise
+def hardsigmoid(x: ArrayLike) -> Array:
+    """(x + 3) / 6, clipped to [0, 1]."""
+    return jax.nn.hard_sigmoid(x)
+
+
+@_elementwise
+def logsigmoid(x: ArrayLike) -> Array:
+    """log(sigmoid(x))."""
+    return jax.nn.log_sigmoid(x)
+
+
+@_elementwise
+def tanh(x: ArrayLike) -> Array:
+    """The hyperbolic tangent."""
+    return jnp.tanh(x)
+
+
+@_elementwise
+def tanh_fast(x: ArrayLike) -> Array:
+    """The same as `tanh`."""
+    return tanh(x)
+
+
+@_elementwise
+def hardtanh(x: ArrayLike) -> Array:
+    """x clipped to [-1, 1]."""
+    return jax.nn.hard_tanh(x)
+
+
+@_elementwise
+def tanhshrink(x: ArrayLike) -> Array:
+    """x - tanh(x)."""
+    return x - jnp.tanh(x)
+
+
+@_elementwise
+def lisht(x: ArrayLike) -> Array:
+    """x·tanh(x)."""
+    return x * jnp.tanh(x)
+
+
+@_elementwise
+def logcosh(x: ArrayLike) -> Array:
+    """log(cosh(x))."""
+    return jnp.logaddexp(x, jnp.negative(x)) - jnp.log(2.0)
+
+
+def softmax(x: Data, *, dims: int = 1) -> Array:
+    """eˣ, normalised to sum to one along the 1-based axis `dims`."""
+    x = as_float(x)
+    return jax.nn.softmax(x, checks.axis(dims, x.ndim))
+
+
+def logsoftmax(x: Data, *, dims: int = 1) -> Array:
+    """log(softmax(x)), computed stably."""
+    x = as_float(x)
+    return jax.nn.log_softmax(x, checks.axis(dims, x.ndim))

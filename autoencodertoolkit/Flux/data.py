@@ -1,0 +1,121 @@
+"""Batches, splits and one-hot codes of data whose samples lie along the last axis."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from .. import Random
+from .._core import checks, xla
+from .._core.arrays import Data
+from .._core.noise import Key
+
+
+def as_arrays(data: Any) -> Any:
+    """An array, or a tuple or dict of arrays, as something to index. Memory maps are not read."""
+
+    def convert(array: Any) -> Any:
+        return array if isinstance(array, jax.Array) and not xla.on_cpu() else np.asanyarray(array)
+
+    return jax.tree.map(convert, data, is_leaf=lambda node: isinstance(node, list))
+
+
+def numobs(data: Any) -> int:
+    """The number of samples in an array, or in each of a tuple or dict of arrays."""
+    shapes = [array.shape for array in jax.tree.leaves(as_arrays(data))]
+    if len({shape[-1:] for shape in shapes}) != 1 or not shapes[0]:
+        raise ValueError(f"data must be arrays with the same number of samples on their last axis, got shapes {shapes}")
+    return shapes[0][-1]
+
+
+def getobs(data: Any, index: Any) -> Any:
+    """The samples at the 0-based `index`, from an array or from each of a tuple or dict of arrays."""
+    if isinstance(data, np.ndarray):
+        return data[..., index]
+    if isinstance(data, dict):  # a tree map would sort the keys
+        return {name: getobs(value, index) for name, value in data.items()}
+    return jax.tree.map(lambda array: array[..., index], as_arrays(data))
+
+
+class DataLoader:
+    """Iterates over batches of an array, or of a tuple or dict of arrays.
+
+    Args:
+        data: Samples lie along the last axis.
+        batchsize: The number of samples in a batch. A negative one gives single samples, without that axis.
+        shuffle: Whether each pass has a new random order.
+        partial: Whether a smaller last batch is kept.
+        key: Fixes the orders, in place of the global stream.
+    """
+
+    def __init__(
+        self, data: Any, *, batchsize: int = 1, shuffle: bool = False, partial: bool = True, key: Key = None
+    ) -> None:
+        self.data = (
+            {name: as_arrays(value) for name, value in data.items()} if isinstance(data, dict) else as_arrays(data)
+        )
+        self._count = numobs(self.data)
+        if not self._count:
+            raise ValueError("data must hold at least one sample, got none")
+        if checks.integer(batchsize, "batchsize", least=-1) == 0:
+            raise ValueError("batchsize must be at least 1, or -1 for single samples, got 0")
+        self.batchsize, self.shuffle, self.partial, self._key = min(batchsize, self._count), shuffle, partial, key
+
+    def __len__(self) -> int:
+        full, rest = divmod(self._count, abs(self.batchsize))
+        return full + bool(rest and self.partial)
+
+    def __iter__(self) -> Iterator[Any]:
+        order = self._order() if self.shuffle else np.arange(self._count)
+        size = self.batchsize
+        for batch in range(len(self)):
+            yield getobs(self.data, order[batch] if size < 0 else order[batch * size : (batch + 1) * size])
+
+    def _order(self) -> np.ndarray:
+        key = None
+        if self._key is not None:
+            self._key, key = jax.random.split(self._key)
+        return np.asarray(Random.randperm(self._count, key=key))
+
+
+def splitobs(data: Any, *, at: float | Sequence[float], shuffle: bool = False, key: Key = None) -> tuple[Any, ...]:
+    """Splits samples into parts: the fractions `at` and the rest. An integer `n` stands for `range(n)`."""
+    fractions = np.atleast_1d(at)
+    if not (np.all(fractions >= 0) and fractions.sum() <= 1 + 1e-6):
+        raise ValueError(f"at must be fractions that sum to at most 1, got {at}")
+    data = range(data) if isinstance(data, int | np.integer) else data
+    count = numobs(data)
+    rest = np.asarray(Random.randperm(count, key=key)) if shuffle else np.arange(count)
+    parts, remaining = [], 1.0
+    for fraction in fractions:
+        first, rest = np.split(rest, [round(fraction / remaining * len(rest)) if remaining > 0 else 0])
+        parts.append(first)
+        remaining -= fraction
+    return tuple(getobs(data, index) for index in (*parts, rest))
+
+
+def onehotbatch(data: Data, labels: Sequence[Any], default: Any = None) -> np.ndarray:
+    """Ones and zeros of shape `(len(labels), *data.shape)`. A value outside `labels` becomes `default`."""
+    values, known = (np.asarray(list(v) if isinstance(v, str) else v) for v in (data, labels))
+    hot = known.reshape(-1, *(1,) * values.ndim) == values
+    if (unknown := ~hot.any(0)).any():
+        if default is None or default not in known:
+            raise ValueError(f"data must hold only the labels {known.tolist()}, got {values[unknown].tolist()[0]!r}")
+        hot[known.tolist().index(default), unknown] = True
+    return hot.astype(np.float32)
+
+
+def onehot(value: Any, labels: Sequence[Any], default: Any = None) -> np.ndarray:
+    """`onehotbatch` for one value."""
+    return onehotbatch([value], labels, default)[:, 0]
+
+
+def onecold(y: Data, labels: Sequence[Any] | None = None) -> Any:
+    """The label of the largest entry along the first axis, or without `labels` its 0-based index."""
+    y = np.asarray(y)
+    if labels is None:
+        return y.argmax(0)
+    if len(labels) != len(y):
+        raise ValueError(f"labels must have one entry for each of the {len(y)} rows of y, got {len(labels)}")
+    return np.asarray(list(labels))[y.argmax(0)]

@@ -1,0 +1,59 @@
+"""Moving models and data between devices and between precisions."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._core.arrays import as_float, numbers
+from .._core.graph import Graph
+
+M = TypeVar("M")
+
+
+def gpu(x: M) -> M:
+    """`x` on the first accelerator. With none, or if it is there already, this returns `x` itself."""
+    return x if jax.default_backend() == "cpu" else _to(x, jax.local_devices()[0])
+
+
+def cpu(x: M) -> M:
+    """`x` on the CPU. If it is there already, this returns `x` itself."""
+    return x if jax.default_backend() == "cpu" else _to(x, jax.local_devices(backend="cpu")[0])
+
+
+def f32(x: M) -> M:
+    """A copy of a model or of data, in float32."""
+    return _with_type(x, np.float32)
+
+
+def f64(x: M) -> M:
+    """A copy of a model or of data, in float64. A model needs JAX's x64 mode."""
+    return _with_type(x, np.float64)
+
+
+def _to(x: Any, device: Any) -> Any:
+    if all(isinstance(array, jax.Array) and array.devices() == {device} for array in Graph.of(x).arrays()):
+        return x
+    return _mapped(x, lambda a: jax.device_put(a if isinstance(a, jax.Array) else a.copy(), device))
+
+
+def _with_type(x: Any, dtype: Any) -> Any:
+    def convert(array: Any) -> Any:
+        if isinstance(array, jax.Array) and jax.dtypes.canonicalize_dtype(dtype) != dtype:
+            raise RuntimeError(
+                'Flux.f64 needs JAX in 64-bit mode: call jax.config.update("jax_enable_x64", True) first'
+            )
+        return array.astype(dtype) if jnp.issubdtype(array.dtype, jnp.floating) else array
+
+    if (isinstance(x, list) and all(map(np.isscalar, jax.tree.leaves(x)))) or (
+        hasattr(type(x), "__array__") and not isinstance(x, jax.Array)
+    ):
+        return as_float(numbers(x, "x"), dtype)
+    return _mapped(x, convert)
+
+
+def _mapped(x: Any, function: Callable[[Any], Any]) -> Any:
+    graph = Graph.of(x)
+    return graph.build(map(function, graph.share()))
