@@ -1,0 +1,229 @@
+"""The Hamiltonian VAE (Caterini, Doucet & Sejdinovic 2018): tempered leapfrog steps refine each latent draw.
+
+Julia's steps hold the decoder's output fixed, so that the data exerts no force on the flow. Trained models
+and tuned step sizes depend on that, so it is the default. `HVAE(vae, exact_dynamics=True)` follows the paper.
+
+Functions with the argument `model` take either an `HVAE`, or a decoder followed by its output at `z`.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from . import _hamiltonian as flow
+from ._core import checks, noise
+from ._core.compiled import compiled
+from ._core.names import Options, Record, record, record_from
+from ._core.noise import Key
+from ._hamiltonian import BETA0, EPSILON, ONES, STEPS_K, Potential, null_tempering, quadratic_tempering
+from .decoders import Latent, PerSample, decoder_loglikelihood
+from .encoders import spherical_logprior
+from .training import Loss, Scalar, target, trainer
+from .VAEs import AbstractVAEVariant, reparameterize
+
+__all__ = [
+    "HVAE", "grad_potential_energy", "grad_potential_energy_TaylorDiff", "grad_potential_energy_finite",
+    "hamiltonian_elbo", "leapfrog_step", "leapfrog_tempering_step", "loss", "null_tempering", "potential_energy",
+    "quadratic_tempering", "train_",
+]  # fmt: skip
+
+
+class HVAE(AbstractVAEVariant):
+    """A `VAE` with a Hamiltonian flow between its encoder and its decoder."""
+
+    exact_dynamics: bool = eqx.field(default=False, static=True, kw_only=True)
+
+    auxiliary = ("exact_dynamics",)
+
+    @compiled
+    def __call__(
+        self, x: Float[Array, "*features batch"], *, latent: bool = False, key: Key = None, **options: Any
+    ) -> Record:
+        """The decoder's output after the flow, or with `latent=True` `(encoder, decoder, phase_space)`.
+
+        `options` are those of `leapfrog_tempering_step`.
+        """
+        with noise.using(key):
+            posterior = self.vae.encode(x)
+            phase_space, output = leapfrog_tempering_step(
+                x, reparameterize(self.vae.encoder, posterior), self, **options
+            )
+        return record(encoder=posterior, decoder=output, phase_space=phase_space) if latent else output
+
+    def loss(self, *batch: Any, **options: Any) -> Scalar:
+        return loss(self, *batch, **options)
+
+
+class _State(NamedTuple):
+    """A point of phase space, with ∇U there."""
+
+    z: Latent
+    rho: Latent
+    slope: Latent
+
+
+def _potential(
+    x: Array,
+    model: Any,
+    *,
+    reconstruction_loglikelihood: Loss = decoder_loglikelihood,
+    latent_logprior: Loss = spherical_logprior,
+) -> Potential:
+    return Potential(
+        x, model.vae.decoder if isinstance(model, HVAE) else model, reconstruction_loglikelihood, latent_logprior
+    )
+
+
+def _is_exact(model: Any) -> bool:
+    return isinstance(model, HVAE) and model.exact_dynamics
+
+
+def _leapfrog(state: _State, slope: Loss, epsilon: Array) -> _State:
+    rho = state.rho - epsilon / 2 * state.slope
+    z = state.z + epsilon * rho
+    return _State(z, rho - epsilon / 2 * (at_end := slope(z)), at_end)
+
+
+@compiled
+def potential_energy(x: Array, z: Latent, model: Any, decoder_output: Options = None, **densities: Loss) -> PerSample:
+    """U(z) = -log p(x|z) - log p(z), with the keywords `reconstruction_loglikelihood` and `latent_logprior`."""
+    return _potential(x, model, **densities)(z, decoder_output)
+
+
+@compiled
+def grad_potential_energy(x: Array, z: Latent, model: Any, decoder_output: Options = None, **options: Any) -> Latent:
+    """∇U: the true gradient for an `HVAE`, and with a given `decoder_output` held fixed.
+
+    Beside the keywords of `potential_energy`, Julia's `adtype`, `adkwargs` and `fdtype` are accepted. Every
+    choice gives the same result, by automatic differentiation.
+    """
+    potential = _potential(x, model, **flow.energy_options(options, "options"))
+    return potential.gradient(z) if decoder_output is None else potential.partial_gradient(z, decoder_output)
+
+
+grad_potential_energy_finite = grad_potential_energy_TaylorDiff = grad_potential_energy
+
+
+@compiled
+def leapfrog_step(
+    x: Array, z: Latent, rho: Latent, model: Any, decoder_output: Options = None, *, epsilon: Any = EPSILON,
+    grad_U_kwargs: Options = None,
+) -> tuple[Latent, Latent, Record]:  # fmt: skip
+    """One step: ρ -= (ϵ/2)∇U(z), z += ϵρ, ρ -= (ϵ/2)∇U(z). Returns z, ρ and the decoder's output there."""
+    checks.same_shape(z=z, rho=rho)
+    potential = _potential(x, model, **flow.energy_options(grad_U_kwargs, "grad_U_kwargs"))
+    slope = potential.gradient if _is_exact(model) else potential.partial_gradient
+    start = slope(z) if _is_exact(model) else potential.partial_gradient(z, decoder_output)
+    z, rho, _ = _leapfrog(_State(z, rho, start), slope, flow.step_size(epsilon, z))
+    return z, rho, potential.decode(z)
+
+
+@compiled
+def leapfrog_tempering_step(
+    x: Array,
+    z: Latent,
+    model: Any,
+    decoder_output: Options = None,
+    *,
+    epsilon: Any = EPSILON,
+    K: int = STEPS_K,
+    beta0: float = BETA0,
+    grad_U_kwargs: Options = None,
+    tempering_schedule: Loss = quadratic_tempering,
+    key: Key = None,
+) -> tuple[Record, Record]:
+    """Draws a momentum ρₒ ~ N(0, I/βₒ) and takes K leapfrog steps, cooling it after each.
+
+    Args:
+        x: The data.
+        z: The starting points.
+        model: An `HVAE`, or a decoder.
+        decoder_output: The decoder's output at `z`.
+        epsilon: The step size: one number, or one for each latent dimension.
+        K: The number of steps.
+        beta0: The initial inverse temperature.
+        grad_U_kwargs: Keywords of `grad_potential_energy`, merged over its defaults.
+        tempering_schedule: Called as `f(beta0, k, K)`, with a traced `k`.
+        key: Fixes the noise, in place of the global stream.
+
+    Returns:
+        `(z_init, rho_init, z_final, rho_final)`, and the decoder's output at `z_final`.
+    """
+    potential = _potential(x, model, **flow.energy_options(grad_U_kwargs, "grad_U_kwargs"))
+    epsilon = flow.step_size(epsilon, z)
+    with noise.using(key):
+        rho = flow.heated(noise.normal(z.shape, z.dtype), beta0)
+        if _is_exact(model):
+            start, step = potential.gradient(z), functools.partial(_leapfrog, slope=potential.gradient, epsilon=epsilon)
+        else:
+            start, first = jnp.zeros_like(z), potential.decode(z) if decoder_output is None else decoder_output
+
+            def step(state: _State) -> _State:  # type: ignore[misc]
+                # Julia starts every step from the decoder's output at the first point.
+                state = state._replace(slope=potential.partial_gradient(state.z, first))
+                return _leapfrog(state, potential.partial_gradient, epsilon)
+
+        end = flow.tempered_flow(step, _State(z, rho, start), beta0, K, tempering_schedule)
+        return record(z_init=z, rho_init=rho, z_final=end.z, rho_final=end.rho), potential.decode(end.z)
+
+
+def _log_p_bar(
+    x: Array, hvae: HVAE, hvae_outputs: Options, *, reconstruction_loglikelihood: Loss = decoder_loglikelihood,
+    logprior: Loss = spherical_logprior, prefactor: Any = ONES,
+) -> PerSample:  # fmt: skip
+    """log p̄ at the end of the flow."""
+    outputs = record_from(hvae_outputs)
+    momentum = logprior(outputs.phase_space.rho_final)
+    return flow.log_target(x, hvae.vae, outputs, reconstruction_loglikelihood, logprior, momentum, prefactor)
+
+
+def _log_q_bar(
+    hvae: HVAE, hvae_outputs: Options, beta0: float, *, logprior: Loss = spherical_logprior, prefactor: Any = ONES
+) -> PerSample:
+    """log q̄ at the start of the flow."""
+    outputs = record_from(hvae_outputs)
+    return flow.log_proposal(hvae.vae, outputs, beta0, logprior(outputs.phase_space.rho_init), prefactor)
+
+
+_log_p̄, _log_q̄ = _log_p_bar, _log_q_bar
+
+
+@compiled
+def hamiltonian_elbo(
+    hvae: HVAE,
+    x_in: Float[Array, "*features batch"],
+    x_out: Float[Array, "*targets batch"] | None = None,
+    *,
+    beta0: float = BETA0,
+    grad_U_kwargs: Options = None,
+    return_outputs: bool = False,
+    logp_prefactor: Any = ONES,
+    logq_prefactor: Any = ONES,
+    **options: Any,
+) -> Any:
+    """The bound ⟨log p̄ - log q̄⟩, and with `return_outputs` also the outputs of `hvae(x_in, latent=True)`.
+
+    `logp_prefactor` weighs log p(x|z_K), log p(ρ_K) and log p(z_K). `logq_prefactor` weighs log q(zₒ|x),
+    log p(ρₒ) and the tempering's Jacobian. The other keywords are those of `leapfrog_tempering_step`.
+    """
+    checks.instance(hvae, HVAE, "hvae")
+    x_out = target(x_in, x_out)
+    outputs = hvae(x_in, latent=True, beta0=beta0, grad_U_kwargs=grad_U_kwargs, **options)
+    U = _potential(x_out, hvae, **flow.energy_options(grad_U_kwargs, "grad_U_kwargs"))
+    log_p = _log_p_bar(
+        x_out,
+        hvae,
+        outputs,
+        reconstruction_loglikelihood=U.loglikelihood,
+        logprior=U.logprior,
+        prefactor=logp_prefactor,
+    )
+    elbo = jnp.mean(log_p - _log_q_bar(hvae, outputs, beta0, logprior=U.logprior, prefactor=logq_prefactor))
+    return (elbo, outputs) if return_outputs else elbo
+
+
+loss = flow.negative_bound(hamiltonian_elbo)
+train_ = trainer(HVAE)

@@ -1,0 +1,91 @@
+"""The learnt metric: G⁻¹(z) = (1/N) Σᵢ LᵢLᵢᵀ exp(-‖z - cᵢ‖² / T²) + λI, over N centroids."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from .._core import checks
+from .._core.blocks import in_blocks
+from .._core.compiled import compiled
+from .._core.module import Module
+from .._core.names import Record, record, record_from
+from .._gaussian import LOG_2PI
+from .._networks import Network, check_sizes, head, stack
+from ..decoders import Latent, PerSample
+from ..Flux.activations import Activation
+from ..Flux.basic import Layer
+from ..Flux.initialisers import Initialiser, glorot_uniform
+from ..utils._linalg import inverse, squared_distances, vec_mat_vec_batched, vec_to_ltri
+
+Matrices = Float[Array, "latent latent *batch"]
+
+_WEIGHTS_AT_ONCE = 2**18  # a block of them stays in the processor's cache
+
+
+class MetricChain(Network, init=False):
+    """Maps data to the factor L of the metric: `MetricChain(mlp, diag, lower)`, or `from_sizes`."""
+
+    mlp: Layer
+    diag: Layer
+    lower: Layer
+
+    @staticmethod
+    def from_sizes(
+        n_input: int, n_latent: int, metric_neurons: Sequence[int], metric_activation: Sequence[Activation],
+        output_activation: Activation, *, init: Initialiser = glorot_uniform,
+    ) -> tuple[Layer, ...]:  # fmt: skip
+        """Dense hidden layers, then heads for the logarithm of L's diagonal and for its lower triangle."""
+        check_sizes(n_input, n_latent)
+        mlp = stack(n_input, metric_neurons, metric_activation, init, "metric")
+        return mlp, *(head(mlp, size, output_activation, init) for size in (n_latent, n_latent * (n_latent - 1) // 2))
+
+    @compiled
+    def __call__(self, x: Float[Array, "*features batch"], *, matrix: bool = False) -> Any:
+        """Returns `(diag, lower)`, or with `matrix=True` the lower triangular L."""
+        hidden = self.mlp(x)
+        diag, lower = jnp.exp(self.diag(hidden)), self.lower(hidden)
+        return vec_to_ltri(diag, lower) if matrix else record(diag=diag, lower=lower)
+
+
+@compiled
+def G_inv(z: Latent, *metric: Any) -> Matrices:
+    """The inverse metric at each point: `G_inv(z, rhvae)` or `G_inv(z, centroids_latent, M, T, λ)`.
+
+    An `RHVAE` gives its stored metric. The result of `update_metric` may stand in its place.
+    """
+    centroids, M, T, lambda_ = metric if len(metric) == 4 else _unpacked(*metric)
+    n_latent, n_centroids = centroids.shape
+    if z.ndim not in (1, 2) or len(z) != n_latent:
+        raise ValueError(
+            f"z must have shape ({n_latent}, points), got {z.shape}.{checks.transpose_hint(z.shape, n_latent, 'z')}"
+        )
+    if M.shape != (n_latent, n_latent, n_centroids):
+        raise ValueError(f"M must have shape {(n_latent, n_latent, n_centroids)}, got {M.shape}")
+    entries = M.reshape(n_latent**2, n_centroids) / n_centroids
+
+    def mean(points: Float[Array, "latent n"]) -> Float[Array, "entries n"]:
+        return entries @ jnp.exp(squared_distances(centroids, points) * (-1 / T**2))
+
+    G = in_blocks(mean, z.reshape(n_latent, -1), _WEIGHTS_AT_ONCE // n_centroids)
+    return (G + lambda_ * jnp.eye(n_latent, dtype=z.dtype).reshape(-1, 1)).reshape(n_latent, *z.shape)
+
+
+@compiled
+def metric_tensor(z: Latent, metric_param: Any) -> Matrices:
+    """The metric G at each point, from an `RHVAE` or the result of `update_metric`."""
+    return inverse(G_inv(z, metric_param))
+
+
+@compiled
+def riemannian_logprior(rho: Latent, Ginv: Matrices, logdetG: PerSample) -> PerSample:
+    """log N(ρ; 0, G) = -½ (d log 2π + log det G + ρᵀG⁻¹ρ)."""
+    return -0.5 * (len(rho) * LOG_2PI + logdetG + vec_mat_vec_batched(rho, Ginv, rho))
+
+
+def _unpacked(metric_param: Any) -> tuple[Any, ...]:
+    fields: Record = metric_param if isinstance(metric_param, Module) else record_from(metric_param, "metric_param")
+    if not hasattr(fields, "centroids_latent"):
+        raise TypeError(f"metric_param must be an RHVAE or the result of update_metric, got {checks.describe(fields)}")
+    return fields.centroids_latent, fields.M, fields.T, fields.lambda_

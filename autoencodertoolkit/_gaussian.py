@@ -1,0 +1,28 @@
+"""The diagonal Gaussian, for encoders and decoders alike."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+LOG_2PI = math.log(2 * math.pi)
+
+
+def log_density(x: Array, mu: Any, logsigma: Any) -> Array:
+    """log N(x; µ, σ²) for each element."""
+    return -0.5 * jnp.square((x - mu) * jnp.exp(-logsigma)) - logsigma - 0.5 * LOG_2PI
+
+
+def log_spread(sigma: Any) -> Array:
+    """log σ. A network's σ may be negative, and means the same distribution as -σ."""
+    return jnp.log(jnp.abs(sigma))
+
+
+def per_sample(terms: Array, z: Float[Array, "latent *batch"]) -> Float[Array, " *batch"]:
+    """Adds up the terms of each sample. The latent point `z` tells a batch from a single sample."""
+    if z.ndim == 1:
+        return terms.sum()
+    if terms.shape[-1:] != z.shape[-1:]:
+        raise ValueError(f"z must have a column for each of the samples in {terms.shape}, got shape {z.shape}")
+    return terms.reshape(math.prod(terms.shape[:-1]), z.shape[-1]).sum(0)

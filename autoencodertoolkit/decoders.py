@@ -1,0 +1,283 @@
+"""Decoders, and the likelihoods of their outputs.
+
+To write your own, subclass one of the abstract types. A Gaussian one only needs a `__call__` that returns
+`mu` with `logsigma` or `sigma`. Any other variational decoder also defines `loglikelihood`.
+"""
+
+import abc
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from ._core import checks
+from ._core.arrays import Data
+from ._core.compiled import compiled
+from ._core.module import Module
+from ._core.names import Options, Record, keywords, record, record_from
+from ._gaussian import log_density, log_spread, per_sample
+from ._networks import Network, check_sizes, stack, with_head, with_two_heads
+from .encoders import sample_of
+from .Flux import Losses
+from .Flux.activations import Activation, identity
+from .Flux.basic import Chain, Layer
+from .Flux.initialisers import Initialiser, glorot_uniform
+from .layers import ActivationOverDims, Reshape
+
+Latent = Float[Array, "latent *batch"]
+PerSample = Float[Array, " *batch"]
+
+
+class AbstractDecoder(Module):
+    """Maps the latent space to data."""
+
+    @abc.abstractmethod
+    def __call__(self, z: Latent) -> Any:
+        """Decodes a batch, or one sample."""
+
+    def __mul__(self, other: Any) -> Any:
+        raise TypeError(f"the encoder comes first: expected encoder * decoder, got {checks.describe(self)} * ...")
+
+
+class AbstractDeterministicDecoder(AbstractDecoder):
+    """A decoder that returns a reconstruction."""
+
+
+class AbstractVariationalDecoder(AbstractDecoder):
+    """A decoder that returns the parameters of a distribution p(x|z), as a named tuple led by its mean."""
+
+    def loglikelihood(self, x: Array, z: Latent, output: Record) -> PerSample:
+        """log p(x|z) for each sample."""
+        raise NotImplementedError(f"{type(self).__name__} must define loglikelihood(self, x, z, output)")
+
+
+class AbstractGaussianDecoder(AbstractVariationalDecoder):
+    """A decoder with p(x|z) = N(µ, diag σ²). Unless a subclass says otherwise, σ is one."""
+
+    def logspread(self, output: Record) -> Any:
+        """log σ."""
+        return 0.0
+
+    def loglikelihood(self, x: Array, z: Latent, output: Record) -> PerSample:
+        return per_sample(log_density(_target(x, output), output.mu, self.logspread(output)), z)
+
+
+class AbstractGaussianLogDecoder(AbstractGaussianDecoder):
+    """A Gaussian decoder that returns `mu` and `logsigma`."""
+
+    def logspread(self, output: Record) -> Array:
+        return output.logsigma
+
+
+class AbstractGaussianLinearDecoder(AbstractGaussianDecoder):
+    """A Gaussian decoder that returns `mu` and `sigma`."""
+
+    def logspread(self, output: Record) -> Array:
+        return log_spread(output.sigma)
+
+
+class _ChainDecoder(Network, init=False):
+    """A decoder that is one chain."""
+
+    decoder: Layer
+
+    @staticmethod
+    def from_sizes(
+        n_input: int, n_latent: int, decoder_neurons: Sequence[int], decoder_activation: Sequence[Activation],
+        output_activation: Activation, *, init: Initialiser = glorot_uniform,
+    ) -> tuple[Layer, ...]:  # fmt: skip
+        """Dense hidden layers of the given widths and activations, then one to the `n_input` features."""
+        check_sizes(n_input, n_latent)
+        trunk = stack(n_latent, decoder_neurons, decoder_activation, init, "decoder")
+        return (with_head(trunk, n_input, output_activation, init),)
+
+
+class Decoder(_ChainDecoder, AbstractDeterministicDecoder, init=False):
+    """A deterministic decoder: `Decoder(chain)`, or the arguments of `from_sizes`."""
+
+    @compiled
+    def __call__(self, z: Latent) -> Array:
+        return self.decoder(z)
+
+
+class SimpleGaussianDecoder(_ChainDecoder, AbstractGaussianDecoder, init=False):
+    """Returns `(mu,)`, with a fixed σ. It is made as `Decoder` is."""
+
+    @compiled
+    def __call__(self, z: Latent) -> Record:
+        return record(mu=self.decoder(z))
+
+    def loglikelihood(self, x: Array, z: Latent, output: Record, *, sigma: float = 1.0) -> PerSample:
+        return per_sample(log_density(_target(x, output), output.mu, jnp.log(sigma)), z)
+
+
+class BernoulliDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
+    """Returns `(p,)`, the probability that each feature is one. It is made as `Decoder` is."""
+
+    @staticmethod
+    def from_sizes(*args: Any, **kwargs: Any) -> tuple[Layer, ...]:
+        """As for `Decoder`, with a warning if the output is not a probability."""
+        chain: Any = _ChainDecoder.from_sizes(*args, **kwargs)[0]
+        probe = np.asarray(chain[-1].sigma(np.linspace(-5, 5, 101, dtype=np.float32)))
+        if probe.min() < 0 or probe.max() > 1:
+            warnings.warn("output_activation should return probabilities, as Flux.sigmoid does", stacklevel=2)
+        return (chain,)
+
+    @compiled
+    def __call__(self, z: Latent) -> Record:
+        return record(p=self.decoder(z))
+
+    def loglikelihood(self, x: Array, z: Latent, output: Record) -> PerSample:
+        return -per_sample(Losses.binarycrossentropy(output.p, _target(x, output), agg=identity), z)
+
+
+class CategoricalDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
+    """Returns `(p,)`, the probability of each category along the first axis. It is made as `Decoder` is.
+
+    The first size may be a list such as `[categories, positions]`.
+    """
+
+    @staticmethod
+    def from_sizes(
+        n_input: int | Sequence[int], n_latent: int, decoder_neurons: Sequence[int],
+        decoder_activation: Sequence[Activation], output_activation: Activation, *, init: Initialiser = glorot_uniform,
+    ) -> tuple[Layer, ...]:  # fmt: skip
+        """As for `Decoder`. `output_activation`, such as `Flux.softmax`, acts along the first axis."""
+        size, reshape = (math.prod(n_input), [Reshape(n_input)]) if isinstance(n_input, Sequence) else (n_input, [])
+        chain: Any = _ChainDecoder.from_sizes(size, n_latent, decoder_neurons, decoder_activation, identity, init=init)[
+            0
+        ]
+        return (Chain(*chain, *reshape, ActivationOverDims(output_activation, 1)),)
+
+    @compiled
+    def __call__(self, z: Latent) -> Record:
+        p = self.decoder(z)
+        # To a `Reshape` without a batch axis, a batch of one looks like a single sample.
+        return record(p=p[..., None] if z.shape[1:] == (1,) and p.shape[-1] != 1 else p)
+
+    def loglikelihood(self, x: Array, z: Latent, output: Record, *, dims: int = 1) -> PerSample:
+        return -per_sample(Losses.crossentropy(output.p, _target(x, output), dims=dims, agg=identity), z)
+
+
+class _JointDecoder(Network, init=False):
+    """A shared trunk with a head for µ and a head for the spread."""
+
+    decoder: Layer
+    mu: Layer
+
+    @staticmethod
+    def from_sizes(
+        n_input: int, n_latent: int, decoder_neurons: Sequence[int], decoder_activation: Sequence[Activation],
+        output_activation: Activation | Sequence[Activation], *, init: Initialiser = glorot_uniform,
+    ) -> tuple[Layer, ...]:  # fmt: skip
+        """Dense hidden layers, then the two heads, with one activation for both or a list of two."""
+        check_sizes(n_input, n_latent)
+        trunk = stack(n_latent, decoder_neurons, decoder_activation, init, "decoder")
+        return with_two_heads(trunk, n_input, output_activation, init, "output_activation")
+
+
+class JointGaussianLogDecoder(_JointDecoder, AbstractGaussianLogDecoder, init=False):
+    """Returns `(mu, logsigma)`: `JointGaussianLogDecoder(chain, mu, logsigma)`, or from sizes as `Decoder`."""
+
+    logsigma: Layer
+
+    @compiled
+    def __call__(self, z: Latent) -> Record:
+        hidden = self.decoder(z)
+        return record(mu=self.mu(hidden), logsigma=self.logsigma(hidden))
+
+
+class JointGaussianDecoder(_JointDecoder, AbstractGaussianLinearDecoder, init=False):
+    """Returns `(mu, sigma)`: `JointGaussianDecoder(chain, mu, sigma)`, or from sizes as `Decoder`."""
+
+    sigma: Layer
+
+    @compiled
+    def __call__(self, z: Latent) -> Record:
+        hidden = self.decoder(z)
+        return record(mu=self.mu(hidden), sigma=self.sigma(hidden))
+
+
+class SplitGaussianLogDecoder(Network, AbstractGaussianLogDecoder, init=False):
+    """Returns `(mu, logsigma)` from two networks: `SplitGaussianLogDecoder(mu, logsigma)`, or `from_sizes`."""
+
+    mu: Layer
+    logsigma: Layer
+
+    @staticmethod
+    def from_sizes(
+        n_input: int, n_latent: int, mu_neurons: Sequence[int], mu_activation: Sequence[Activation],
+        logsigma_neurons: Sequence[int], logsigma_activation: Sequence[Activation], *, init: Initialiser = glorot_uniform,
+    ) -> tuple[Layer, ...]:  # fmt: skip
+        """Two dense stacks. Their lists include the last layer, whose width is taken to be `n_input`."""
+        mu = _branch(n_input, n_latent, mu_neurons, mu_activation, init, "mu")
+        return mu, _branch(n_input, n_latent, logsigma_neurons, logsigma_activation, init, "logsigma")
+
+    @compiled
+    def __call__(self, z: Latent) -> Record:
+        return record(mu=self.mu(z), logsigma=self.logsigma(z))
+
+
+class SplitGaussianDecoder(Network, AbstractGaussianLinearDecoder, init=False):
+    """Returns `(mu, sigma)` from two networks: `SplitGaussianDecoder(mu, sigma)`, or `from_sizes`."""
+
+    mu: Layer
+    sigma: Layer
+
+    @staticmethod
+    def from_sizes(
+        n_input: int, n_latent: int, mu_neurons: Sequence[int], mu_activation: Sequence[Activation],
+        sigma_neurons: Sequence[int], sigma_activation: Sequence[Activation], *, init: Initialiser = glorot_uniform,
+    ) -> tuple[Layer, ...]:  # fmt: skip
+        """As for `SplitGaussianLogDecoder`."""
+        mu = _branch(n_input, n_latent, mu_neurons, mu_activation, init, "mu")
+        return mu, _branch(n_input, n_latent, sigma_neurons, sigma_activation, init, "sigma")
+
+    @compiled
+    def __call__(self, z: Latent) -> Record:
+        return record(mu=self.mu(z), sigma=self.sigma(z))
+
+
+def decoder_loglikelihood(
+    x: Data, z: Data, decoder: AbstractVariationalDecoder, decoder_output: Options | int = None,
+    index: int | None = None, *, kwargs: Options = None, **options: Any,
+) -> PerSample:  # fmt: skip
+    """log p(x|z) for each sample. Bernoulli and categorical likelihoods have Flux's ϵ inside the logarithm.
+
+    Args:
+        x: The data.
+        z: The latent points. A vector stands for a single sample.
+        decoder: The decoder.
+        decoder_output: `decoder(z)`, which is computed if it is left out.
+        index: Scores only the sample at this 0-based index of the batch, for a vector `z`.
+        kwargs: The same as `options`.
+        **options: For the decoder's `loglikelihood`: `sigma` for a `SimpleGaussianDecoder`.
+    """
+    output: Any = decoder_output
+    if isinstance(output, int | np.integer):
+        output, index = None, int(output)
+    output = None if output is None else sample_of(output, index, "decoder_output")
+    x = x if index is None else checks.column(x, index)
+    return _loglikelihood(x, z, decoder, output, **keywords(kwargs, "kwargs"), **options)
+
+
+@compiled
+def _loglikelihood(x: Array, z: Array, decoder: AbstractVariationalDecoder, output: Record, **options: Any) -> Array:
+    checks.instance(decoder, AbstractVariationalDecoder, "decoder")
+    return decoder.loglikelihood(x, z, record_from(decoder(z)) if output is None else output, **options)
+
+
+def _branch(
+    n_input: int, n_latent: int, neurons: Sequence[int], activations: Sequence[Activation], init: Initialiser, name: str
+) -> Chain:
+    check_sizes(n_input, n_latent)
+    return stack(n_latent, [*neurons[:-1], n_input] if len(neurons) else [], activations, init, name)
+
+
+def _target(x: Array, output: Record) -> Array:
+    checks.same_shape(**{"the decoder's output": output[0], "x": x})
+    return x

@@ -1,0 +1,148 @@
+"""One training step, written once for every model."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jaxtyping import Array, Float
+
+from ._core import checks, noise, scope
+from ._core.arrays import Data
+from ._core.autodiff import value_and_gradient
+from ._core.compiled import compiled
+from ._core.graph import Path
+from ._core.module import Module
+from ._core.names import Options, keywords
+from ._core.noise import Key
+from .Flux.optimiser_state import OptimiserState
+from .Flux.Train import check_state, descend
+
+Scalar = Float[Array, ""]
+Loss = Callable[..., Any]
+Batch = tuple[Any, ...]
+
+
+class AbstractModel(Module):
+    """Anything that `train_` and `fit` can train. A subclass defines its fields and its `loss`.
+
+    Attributes:
+        loss_names: What `verbose=True` calls each loss of a step.
+    """
+
+    loss_names: ClassVar[tuple[str, ...]] = ("Loss",)
+
+    def loss(self, *batch: Any, **options: Any) -> Scalar:
+        """The default loss."""
+        raise NotImplementedError(f"{type(self).__name__} must define loss(self, x), or be given a loss_function")
+
+    def objective(self, batch: Batch, loss_function: Loss | None, loss_kwargs: dict[str, Any]) -> Scalar:
+        """Calls a user's loss function, or else the default."""
+        return (loss_function or type(self).loss)(self, *batch, **loss_kwargs)
+
+    def step(self, opt: OptimiserState, batch: Batch, *loss: Any) -> tuple[Scalar, ...]:
+        """Changes a traced model by one step, and returns its losses. `loss` is passed on to `objective`."""
+        return (minimise(lambda model: model.objective(batch, *loss), self, opt),)
+
+
+class AbstractAutoEncoder(AbstractModel):
+    """A model that encodes data and decodes it again."""
+
+
+class AbstractDeterministicAutoEncoder(AbstractAutoEncoder):
+    """An autoencoder whose code is a point."""
+
+
+class AbstractVariationalAutoEncoder(AbstractAutoEncoder):
+    """An autoencoder whose code is a distribution."""
+
+
+def minimise(loss: Callable[[Any], Any], model: Any, opt: OptimiserState, part: Path = ()) -> Scalar:
+    """One step down `loss(model)`, for the whole of a traced model or a part. Returns the loss before it."""
+    value, gradients = value_and_gradient(lambda model: checks.scalar(loss(model), "loss_function"), model)
+    descend(opt, model, gradients, part, value)
+    return value
+
+
+def penalty(outputs: Any, reg_function: Loss | None, reg_kwargs: Options, reg_strength: float) -> Any:
+    """reg_strength · reg_function(outputs, **reg_kwargs), or zero without a function."""
+    if reg_function is None:
+        return 0.0
+    checks.function(reg_function, "reg_function")
+    return reg_strength * checks.scalar(reg_function(outputs, **keywords(reg_kwargs, "reg_kwargs")), "reg_function")
+
+
+def target(x_in: Data, x_out: Data | None = None) -> Array:
+    """What a loss compares with: `x_out`, or without one the input itself."""
+    checks.not_empty(x_in, "x")
+    x = x_in if x_out is None else x_out
+    checks.instance(x, jax.Array, "x" if x_out is None else "x_out", "an array")
+    return x
+
+
+@compiled
+def take_step(
+    model: AbstractModel, opt: OptimiserState, loss: tuple[Any, ...], *x: Any, key: Key = None
+) -> tuple[Scalar, ...]:
+    """`model.step` as one program."""
+    with noise.using(key):
+        return model.step(opt, x, *loss)
+
+
+def train(
+    model: AbstractModel, args: tuple[Any, ...], loss: tuple[Any, ...], verbose: bool, loss_return: bool, key: Key
+) -> Any:
+    """The work of every `train_`. `args` is the batch followed by the optimiser state."""
+    if len(args) < 2:
+        raise TypeError(f"train_ expects (model, x, opt) or (model, x_in, x_out, opt), got {1 + len(args)} arguments")
+    check_state(args[-1])
+    scope.require_eager("train_")
+    try:
+        losses = take_step(model, args[-1], loss, *args[:-1], **({} if key is None else {"key": key}))
+    except FloatingPointError as error:
+        raise explained(error, args[:-1]) from None
+    if not (verbose or loss_return):
+        return None
+    values = tuple([np.asarray(value).item() for value in losses])
+    if verbose:
+        for name, value in zip(model.loss_names, values, strict=True):
+            print(f"{name}: {value:.8g}")
+    return None if not loss_return else values[0] if len(values) == 1 else values
+
+
+def explained(error: FloatingPointError, batch: Batch) -> FloatingPointError:
+    """The error of a step that was not finite, with its likely cause."""
+    bad = any(not np.isfinite(np.asarray(x, float)).all() for x in batch if not isinstance(x, Module))
+    cause = "The data holds NaN or Inf." if bad else "A smaller learning rate or step size may help."
+    return FloatingPointError(f"{error}. {cause}")
+
+
+def trainer(family: type[AbstractModel]) -> Callable[..., Any]:
+    """The `train_` of a family of models."""
+
+    def train_(
+        model: AbstractModel, *args: Any, loss_function: Loss | None = None, loss_kwargs: Options = None,
+        verbose: bool = False, loss_return: bool = False, key: Key = None,
+    ) -> float | None:  # fmt: skip
+        """Takes one optimiser step, in place: `train_(model, x, opt)` or `train_(model, x_in, x_out, opt)`.
+
+        Args:
+            model: The model to change.
+            *args: The batch, then the state that `Flux.setup` returned.
+            loss_function: Called as `loss_function(model, *batch, **loss_kwargs)`, in place of the model's loss.
+            loss_kwargs: Keywords for the loss. A new float among them compiles nothing.
+            verbose: Whether to print the loss.
+            loss_return: Whether to return the loss, as it was before the step.
+            key: Fixes the noise, in place of the global stream.
+
+        Raises:
+            FloatingPointError: If the loss or its gradient is not finite. Nothing has changed then.
+        """
+        if not issubclass(type(model), family if loss_function is None else AbstractModel):
+            raise TypeError(f"model must be of type {family.__name__}, got {checks.describe(model)}")
+        return train(model, args, (loss_function, keywords(loss_kwargs, "loss_kwargs")), verbose, loss_return, key)
+
+    return train_
+
+
+train_ = trainer(AbstractModel)

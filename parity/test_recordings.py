@@ -1,0 +1,39 @@
+"""Every case that Julia recorded, at its own tolerance."""
+
+import equinox as eqx
+import jax
+import pytest
+
+from autoencodertoolkit import Flux, Random
+from parity.replay import assert_close, cases, decode, decode_fields, leaf
+
+
+def assert_leaves_close(tree, leaves, tol):
+    for path, want in leaves.items():
+        assert_close(leaf(tree, path), decode(want), tol, path)
+
+
+@pytest.mark.parametrize("case", cases(), ids=lambda case: case["name"])
+def test_case(case):
+    call, args, kwargs = decode(case["call"]), decode(case["args"]), decode_fields(case["kwargs"])
+    draws, tol = decode(case.get("draws", [])), case["tol"]
+
+    if "shapes" in case:
+        model = call(*args, **kwargs)
+        assert {path: list(leaf(model, path).shape) for path in case["shapes"]} == case["shapes"]
+        assert len(jax.tree.leaves(eqx.filter(model, eqx.is_array))) == len(case["shapes"])
+    elif "optimiser" in case:
+        opt = Flux.Train.setup(decode(case["optimiser"]), args[0])
+        with Random.replay(draws):
+            losses = tuple(call(*args, opt, **kwargs, loss_return=True) for _ in case["losses"])
+        assert_close(losses, tuple(decode(case["losses"])), tol, "losses")
+        assert_leaves_close(args[0], case["after"], tol)
+    else:
+        with Random.replay(draws):
+            assert_close(call(*args, **kwargs), decode(case["returns"]), tol)
+
+    if "gradient" in case:
+        with Random.replay(draws):
+            value, (gradient,) = Flux.withgradient(lambda first: call(first, *args[1:], **kwargs), args[0])
+        assert_close(value, decode(case["returns"]), tol)
+        assert_leaves_close(gradient, case["gradient"], tol)
