@@ -1,0 +1,26 @@
+"""Replace a file in one step, or not at all."""
+
+import os
+import secrets
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+
+def replace(path: str | os.PathLike[str], contents: bytes | memoryview) -> None:
+    """Put `contents` at `path`, so that a crash or a full disk leaves the old file whole."""
+    target = Path(path).resolve()  # A symbolic link stays one.
+    draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            with suppress(FileNotFoundError):
+                shutil.copymode(target, draft)
+            file.write(contents)
+            file.flush()
+            os.fsync(file.fileno())  # Or a power cut could keep the new name and lose the data.
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None  # Not the draft's name.
+    finally:
+        with suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,50 @@
+"""What reading and writing share: the file's header, and values as the file describes them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+SIGNATURE = b"HDF5-based Julia Data Format, version "
+HEADER_SIZE = 512
+VERSION = 1
+"""Of our own layout of groups and attributes. Julia's files have none."""
+
+
+class JLD2Error(ValueError):
+    """A file is damaged, or holds something that cannot be rebuilt."""
+
+
+@dataclass(frozen=True, eq=False)
+class Type:
+    """A type's full name, such as `Flux.Dense`, and its parameters, which are types or stored values."""
+
+    name: str
+    parameters: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Struct:
+    """A stored value that is more than a number, a string or an array of those.
+
+    Its fields are stored values in turn. A type that merely wraps one, such as `Symbol`, calls it `value`.
+    """
+
+    type: Type
+    fields: dict[str, Any]
+
+
+def link_name(field: str) -> str:
+    """The name of a field inside an HDF5 group, where slashes and dots have a meaning."""
+    plain = field not in ("", ".") and not set(field) & set("/%\0")
+    return field if plain else f"%{field.encode().hex()}"
+
+
+def field_name(link: str) -> str:
+    """The inverse of `link_name`."""
+    return bytes.fromhex(link[1:]).decode() if link.startswith("%") else link
+
+
+def checked_count(count: int) -> int:
+    """Bound the length of something that takes no room in the file, such as a range."""
+    if count > 1 << 24:
+        raise JLD2Error(f"it declares {count} elements that the file does not hold")
+    return count

@@ -1,0 +1,77 @@
+"""Reads the entries of a file, and keeps the failure of one from spoiling the others."""
+
+import os
+from collections import UserDict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import h5py
+
+from ._format import SIGNATURE, JLD2Error
+from ._reader import MissingEntry, Reader
+from ._rebuilder import Rebuilder
+
+_OLD_SIGNATURE = b"Julia data file (HDF5), version 0.2.0"
+
+
+class Entries(UserDict[str, Any]):
+    """A dict in which an entry that could not be rebuilt raises its error when it is asked for."""
+
+    def __getitem__(self, key: str) -> Any:
+        value = super().__getitem__(key)
+        if isinstance(value, JLD2Error):
+            raise JLD2Error(*value.args)
+        return value
+
+
+def read(path: str | os.PathLike[str], keys: tuple[str, ...]) -> Any:
+    """What `load` returns."""
+    with open(path, "rb") as stream, _explained(os.fspath(path)):
+        if not stream.read(64).startswith((SIGNATURE, _OLD_SIGNATURE)):
+            raise JLD2Error("it is not a JLD2 file")
+        with h5py.File(stream, "r") as groups:
+            reader = Reader(stream, groups)
+            rebuilder = Rebuilder(reader.from_julia)
+
+            def entries(folder: str) -> dict[str, Any]:
+                found = {}
+                for key, address in reader.entries(folder):
+                    try:
+                        with _explained(f"{key!r} from {os.fspath(path)}"):
+                            found[key] = rebuilder.entry(reader.value(address, key))
+                    except JLD2Error as error:
+                        found[key] = JLD2Error(*error.args)  # Without the traceback, which holds the reader.
+                return found
+
+            found = [entries(key.strip("/")) for key in keys or ("",)]
+    if not keys:
+        return _guarded(found[0])
+    values = tuple(_nested(part, key.strip("/")) for part, key in zip(found, keys, strict=True))
+    return values if len(keys) > 1 else values[0]
+
+
+def _guarded(entries: dict[str, Any]) -> Any:
+    return Entries(entries) if any(isinstance(value, JLD2Error) for value in entries.values()) else entries
+
+
+def _nested(entries: dict[str, Any], key: str) -> Any:
+    """The entry `key`, or if that is a group, its entries in nested dicts."""
+    if key in entries:
+        return Entries(entries)[key]
+    prefix = f"{key}/".lstrip("/")
+    names = dict.fromkeys(path[len(prefix) :].split("/")[0] for path in entries if path.startswith(prefix))
+    return _guarded({k: entries[prefix + k] if prefix + k in entries else _nested(entries, prefix + k) for k in names})
+
+
+@contextmanager
+def _explained(subject: str) -> Iterator[None]:
+    """Damage can trip any line of the reader or of HDF5, with any exception."""
+    try:
+        yield
+    except MissingEntry as error:
+        raise KeyError(f"{subject} has {error.args[0]}") from None
+    except JLD2Error as error:
+        raise JLD2Error(f"cannot load {subject}: {error}") from None
+    except Exception as error:
+        raise JLD2Error(f"cannot load {subject}: it is damaged or truncated ({error!r:.200})") from error
