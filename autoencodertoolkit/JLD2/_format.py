@@ -43,8 +43,8 @@ def field_name(link: str) -> str:
     return bytes.fromhex(link[1:]).decode() if link.startswith("%") else link
 
 
-def checked_count(count: int) -> int:
+def checked_count(count: int, limit: int = 1 << 20) -> int:
     """Bound the length of something that takes no room in the file, such as a range."""
-    if count > 1 << 24:
+    if count > limit:
         raise JLD2Error(f"it declares {count} elements that the file does not hold")
     return count

@@ -12,7 +12,7 @@ import math
 import os
 import threading
 import zlib
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, Future
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, BinaryIO
@@ -92,12 +92,17 @@ class Node:
 
 
 class File:
-    """The objects of an open file, by address."""
+    """The objects of an open file, by address.
 
-    def __init__(self, stream: BinaryIO) -> None:
-        self._stream = stream
+    Attributes:
+        lock: To hold while moving the position of the stream.
+    """
+
+    def __init__(self, stream: BinaryIO, pool: Executor) -> None:
+        self._stream, self._pool = stream, pool
+        self._pending: list[Future[None]] = []
         self._size = stream.seek(0, os.SEEK_END) - HEADER_SIZE
-        self._lock = threading.Lock()
+        self.lock = threading.Lock()
         self._nodes: dict[int, Node] = {}
         self._heaps: dict[int, dict[int, bytes]] = {}
 
@@ -150,27 +155,34 @@ class File:
         return data[:size]
 
     def numbers(self, node: Node, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-        """A column-major array of the file, as a row-major one that JAX can adopt without copying."""
+        """A column-major array of the file, as a row-major one that JAX can adopt without copying.
+
+        Transposing takes longer than reading, so the pool fills a large array. See `wait`.
+        """
         size = math.prod(shape) * dtype.itemsize
         if node.filter or size <= _BLOCK_BYTES or not isinstance(node.data, tuple) or node.data[1] != size:
             return _aligned_copy(np.frombuffer(self.contents(node, size), dtype).reshape(shape, order="F"))
         address = node.data[0]
         self._check(address, size)
         result, column = _aligned_empty(shape, dtype), size // shape[-1]
-        step = max(256, _BLOCK_BYTES // column)
+        step = max(128, _BLOCK_BYTES // column)
 
         def transpose(start: int) -> None:
             target = result[..., start : start + step]
-            # Columns a power of two apart would evict each other from the cache.
-            padding = 64 // dtype.itemsize if column % 1024 == 0 else 0
-            block = np.frombuffer(self._read(address + start * column, target.nbytes), dtype)
-            block = np.pad(block.reshape(target.shape[-1], -1), ((0, 0), (0, padding)), "empty")
-            target[...] = block[:, : column // dtype.itemsize].reshape(target.shape[::-1]).T
+            data = self._read(address + start * column, target.nbytes)
+            block = np.frombuffer(data, dtype).reshape(target.shape[-1], -1)
+            if column % 1024 == 0:  # Columns so far apart evict each other from the processor's cache.
+                block = np.pad(block, ((0, 0), (0, 16)), "empty")[:, :-16]
+            target[...] = block.reshape(target.shape[::-1]).T
 
-        # Transposing takes longer than reading, so share it out.
-        with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
-            list(pool.map(transpose, range(0, shape[-1], step)))
+        self._pending += [self._pool.submit(transpose, start) for start in range(0, shape[-1], step)]
         return result
+
+    def wait(self) -> None:
+        """Completes every array. A failure stays pending, so that no later entry gets an incomplete one."""
+        for block in self._pending:
+            block.result()
+        self._pending.clear()
 
     def _check(self, address: int, size: int) -> None:
         if address + size > self._size:
@@ -180,7 +192,7 @@ class File:
         if size == 0:
             return b""
         self._check(address, size)
-        with self._lock:
+        with self.lock:
             self._stream.seek(HEADER_SIZE + address)
             return self._stream.read(size)
 

@@ -72,7 +72,7 @@ def _element_types(julia_type: Type) -> tuple[Any, ...]:
     if julia_type.name != "NTuple":
         return julia_type.parameters
     count, element = julia_type.parameters
-    return (element,) * checked_count(count)
+    return (element,) * checked_count(count, limit=1 << 10)  # A longer tuple is stored as a vector.
 
 
 def _symbols(names: Struct) -> list[str]:

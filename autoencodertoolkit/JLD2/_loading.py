@@ -3,16 +3,19 @@
 import os
 from collections import UserDict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 import h5py
 
 from ._format import SIGNATURE, JLD2Error
+from ._hdf5 import File
 from ._reader import MissingEntry, Reader
 from ._rebuilder import Rebuilder
 
 _OLD_SIGNATURE = b"Julia data file (HDF5), version 0.2.0"
+_THREADS = min(4, os.cpu_count() or 1)
 
 
 class Entries(UserDict[str, Any]):
@@ -30,8 +33,8 @@ def read(path: str | os.PathLike[str], keys: tuple[str, ...]) -> Any:
     with open(path, "rb") as stream, _explained(os.fspath(path)):
         if not stream.read(64).startswith((SIGNATURE, _OLD_SIGNATURE)):
             raise JLD2Error("it is not a JLD2 file")
-        with h5py.File(stream, "r") as groups:
-            reader = Reader(stream, groups)
+        with h5py.File(stream, "r") as groups, ThreadPoolExecutor(_THREADS) as pool:
+            reader = Reader(File(stream, pool), groups)
             rebuilder = Rebuilder(reader.from_julia)
 
             def entries(folder: str) -> dict[str, Any]:
@@ -39,7 +42,7 @@ def read(path: str | os.PathLike[str], keys: tuple[str, ...]) -> Any:
                 for key, address in reader.entries(folder):
                     try:
                         with _explained(f"{key!r} from {os.fspath(path)}"):
-                            found[key] = rebuilder.entry(reader.value(address, key))
+                            found[key] = rebuilder.entry(reader.entry(key, address))
                     except JLD2Error as error:
                         found[key] = JLD2Error(*error.args)  # Without the traceback, which holds the reader.
                 return found

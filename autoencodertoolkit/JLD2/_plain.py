@@ -49,7 +49,8 @@ def _big_integer(value: str) -> int:
 
 
 def _range(start: int, stop: int, step: int = 1) -> np.ndarray:
-    return start + step * np.arange(checked_count((int(stop) - int(start)) // int(step) + 1))
+    count = checked_count((int(stop) - int(start)) // int(step) + 1, limit=1 << 24)
+    return start + step * np.arange(count)
 
 
 def _float_range(ref: Any, step: Any, len: int, offset: int) -> np.ndarray:
@@ -76,6 +77,7 @@ def _transpose(parent: np.ndarray) -> np.ndarray:
 
 
 def _one_hot(indices: Any, nlabels: int) -> np.ndarray:
+    checked_count(nlabels * np.size(indices), limit=1 << 28)
     return np.equal.outer(_range(1, nlabels), indices)
 
 

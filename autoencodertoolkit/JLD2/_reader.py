@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO
+from typing import Any
 
 import h5py
 import numpy as np
@@ -19,8 +19,8 @@ class Reader:
     h5py lists the links of groups, whose structures all carry checksums. `File` reads the rest.
     """
 
-    def __init__(self, stream: BinaryIO, groups: h5py.File) -> None:
-        self._file = File(stream)
+    def __init__(self, file: File, groups: h5py.File) -> None:
+        self._file = file
         self._groups = groups
         self._values: dict[int, Any] = {}
         self._root = h5py.h5o.get_info(groups["/"].id).addr
@@ -46,8 +46,13 @@ class Reader:
             links = {f"{path}/{name}".lstrip("/"): address for name, address in self._links(path).items()}
             pending += reversed([link for link in links.items() if link[0] != "_types"])
 
-    def value(self, address: int | None, path: str | None = None) -> Any:
-        """The stored value at an address. A group also needs its `path`."""
+    def entry(self, path: str, address: int | None) -> Any:
+        """The stored value of one of `entries`."""
+        value = self._value(address, path)
+        self._file.wait()
+        return value
+
+    def _value(self, address: int | None, path: str | None = None) -> Any:
         if address is None:
             raise JLD2Error("it is a link to another file or name, which is never followed")
         if address not in self._values:
@@ -87,7 +92,8 @@ class Reader:
             address = link.u if link.type == h5py.h5l.TYPE_HARD else None
             links.append((link.corder if link.corder_valid else 0, name.decode(), address))
 
-        self._groups.id.links.iterate(note, info=True, obj_name=f"/{path}".encode())
+        with self._file.lock:
+            self._groups.id.links.iterate(note, info=True, obj_name=f"/{path}".encode())
         return {name: address for _, name, address in sorted(links)}
 
     def _read(self, address: int, path: str | None) -> Any:
@@ -97,7 +103,7 @@ class Reader:
             if path is None or tag is None:
                 raise JLD2Error("the file is damaged: a group stands where a value should")
             links = self._links(path).items()
-            return Struct(Type(tag), {field_name(k): self.value(a, f"{path}/{k}") for k, a in links})
+            return Struct(Type(tag), {field_name(k): self._value(a, f"{path}/{k}") for k, a in links})
         if node.data is None:
             return self._attribute(node, "julia_type")
         return self._data(node) if tag is None else Struct(Type(tag), {"value": self._data(node)})
@@ -113,7 +119,7 @@ class Reader:
         if "dimensions" in node.attributes:  # HDF5 has no such shape, or the elements take no room.
             shape = tuple(self._attribute(node, "dimensions").tolist())[::-1]
         if node.shape is None:
-            empty = Struct(self.value(datatype.address), {}) if datatype.address else None
+            empty = Struct(self._value(datatype.address), {}) if datatype.address else None
             return _objects([empty] * checked_count(math.prod(shape)), shape) if shape is not None else empty
         assert shape is not None
         if is_array and datatype.kind == "number":
@@ -131,10 +137,10 @@ class Reader:
             name, parameters = (self._member(datatype, key) for key in datatype.members)
             return lambda data: Type(name(data), tuple(parameters(data)))
         if not address and datatype.kind == "opaque":
-            return lambda data: Struct(Type(f"a number of {8 * len(data)} bits"), {})
+            return lambda data: Struct(Type(f"Int{8 * len(data)}"), {})
         if not address:
             return lambda data: self._plain(datatype, data)
-        julia_type = self.value(address)
+        julia_type = self._value(address)
         if datatype.kind != "compound":
             return lambda data: Struct(julia_type, {"value": self._plain(datatype, data)})
         node = self._file.node(address)
@@ -147,7 +153,7 @@ class Reader:
 
     def _member(self, compound: Datatype, name: str, address: int = 0) -> Callable[[bytes], Any]:
         if name not in compound.members:  # Its type says everything, as that of `relu` does.
-            empty = Struct(self.value(address), {})
+            empty = Struct(self._value(address), {})
             return lambda data: empty
         offset, datatype = compound.members[name]
         decode = self._decoder(datatype, address)
@@ -163,9 +169,9 @@ class Reader:
                 return text.decode(errors="surrogateescape")
             case "reference":
                 [address] = _addresses(data)
-                return self.value(address) if address else None  # Julia's `#undef`.
+                return self._value(address) if address else None  # Julia's `#undef`.
             case "sequence":
-                return [self.value(address) for address in _addresses(self._file.heap_object(data))]
+                return [self._value(address) for address in _addresses(self._file.heap_object(data))]
             case "compound":
                 fields = {name: self._member(datatype, name)(data) for name in datatype.members}
                 return Struct(Type("Core.NamedTuple"), fields)

@@ -1,5 +1,8 @@
 """Julia's types beyond the recorded models, from the files of `data/write.jl`."""
 
+import bz2
+
+import h5py
 import numpy as np
 import pytest
 
@@ -64,6 +67,15 @@ def test_compressed_arrays():
     saved = JLD2.load(DATA / "julia_compressed.jld2")
     cube = np.arange(1, 6001).reshape(10, 20, 30, order="F")
     assert_same(saved, {"square": SQUARE, "cube": cube, "pairs": [(1, 2.5)], "bools": np.array([True])})
+
+
+def test_bzip2(tmp_path):
+    JLD2.jldsave(path := tmp_path / "file.jld2")
+    with h5py.File(path, "r+", libver=("v110", "v110")) as file:
+        options = {"chunks": (3, 2), "compression": 307, "allow_unknown_filter": True}
+        dataset = file.create_dataset("matrix", (3, 2), "f4", **options)
+        dataset.id.write_direct_chunk((0, 0), bz2.compress(MATRIX.T.tobytes()))
+    assert_same(JLD2.load(path, "matrix"), MATRIX)
 
 
 def test_layers_compute():

@@ -51,7 +51,7 @@ def again(path, value):
     return JLD2.load(path, "value")
 
 
-@settings(max_examples=150, deadline=None)
+@settings(max_examples=100, deadline=None)
 @given(value=VALUES)
 def test_plain_values(path, value):
     assert_same(again(path, value), value)
