@@ -59,6 +59,12 @@ class AbstractVAEVariant(AbstractVariationalAutoEncoder):
         checks.instance(self.vae, VAE, "vae")
 
 
+def vae_of(model: Any) -> VAE:
+    """The VAE that a model is, or is built around."""
+    checks.instance(model, VAE | AbstractVAEVariant, "model", "a variational autoencoder")
+    return model if isinstance(model, VAE) else model.vae
+
+
 @compiled
 def reparameterize(
     mu: Any, sigma: Any, *, log: bool = True, T: Any = None, key: Key = None

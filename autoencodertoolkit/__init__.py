@@ -1,6 +1,21 @@
 """AutoEncoderToolkit.jl in Python, on JAX."""
 
-from . import AEs, Flux, HVAEs, InfoMaxVAEs, MMDVAEs, Random, RHVAEs, VAEs, diffgeo, utils
+from . import (
+    JLD2,
+    AEs,
+    Flux,
+    HVAEs,
+    InfoMaxVAEs,
+    MMDVAEs,
+    Random,
+    RHVAEs,
+    VAEs,
+    datasets,
+    diffgeo,
+    evaluation,
+    plots,
+    utils,
+)
 from ._core.module import Module
 from ._core.names import record
 from ._core.purity import pure
@@ -21,6 +36,7 @@ from .decoders import (
     SplitGaussianLogDecoder,
     decoder_loglikelihood,
 )
+from .distributions import distribution, sample
 from .encoders import (
     AbstractDeterministicEncoder,
     AbstractEncoder,
@@ -35,6 +51,7 @@ from .encoders import (
     encoder_logposterior,
     spherical_logprior,
 )
+from .fitting import History, fit
 from .InfoMaxVAEs import InfoMaxVAE
 from .layers import ActivationOverDims, Flatten, Reshape
 from .training import (
@@ -47,15 +64,16 @@ from .training import (
 from .VAEs import VAE, AbstractVAEVariant
 
 __all__ = [
-    "VAE", "AEs", "AbstractAutoEncoder", "AbstractDecoder", "AbstractDeterministicAutoEncoder",
+    "JLD2", "VAE", "AEs", "AbstractAutoEncoder", "AbstractDecoder", "AbstractDeterministicAutoEncoder",
     "AbstractDeterministicDecoder", "AbstractDeterministicEncoder", "AbstractEncoder",
     "AbstractGaussianDecoder", "AbstractGaussianEncoder", "AbstractGaussianLinearDecoder",
     "AbstractGaussianLinearEncoder", "AbstractGaussianLogDecoder", "AbstractGaussianLogEncoder",
     "AbstractModel", "AbstractVAEVariant", "AbstractVariationalAutoEncoder", "AbstractVariationalDecoder",
     "AbstractVariationalEncoder", "ActivationOverDims", "BernoulliDecoder", "CategoricalDecoder", "Decoder",
-    "Encoder", "Flatten", "Flux", "HVAEs", "InfoMaxVAE", "InfoMaxVAEs", "JointGaussianDecoder",
+    "Encoder", "Flatten", "Flux", "HVAEs", "History", "InfoMaxVAE", "InfoMaxVAEs", "JointGaussianDecoder",
     "JointGaussianEncoder", "JointGaussianLogDecoder", "JointGaussianLogEncoder", "MMDVAEs", "Module",
     "RHVAEs", "Random", "Reshape", "SimpleGaussianDecoder", "SplitGaussianDecoder", "SplitGaussianLogDecoder",
-    "VAEs", "decoder_loglikelihood", "diffgeo", "encoder_kl", "encoder_logposterior", "pure", "record",
-    "spherical_logprior", "train_", "utils",
+    "VAEs", "datasets", "decoder_loglikelihood", "diffgeo", "distribution", "encoder_kl",
+    "encoder_logposterior", "evaluation", "fit", "plots", "pure", "record", "sample", "spherical_logprior",
+    "train_", "utils",
 ]  # fmt: skip

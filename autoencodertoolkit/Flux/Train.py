@@ -20,7 +20,7 @@ from .._core.xla import all_finite
 from . import packing
 from .optimiser_state import OptimiserState, Parameter
 from .outline import children, outline
-from .rules import AbstractRule, OptimiserChain, hyperparameter
+from .rules import AbstractRule, hyperparameter
 
 _NOT_FINITE = "the {} is not finite, so the model and the optimiser were left as they were"
 
@@ -130,7 +130,7 @@ def adjust_(opt: OptimiserState, eta: float | None = None, **hyperparameters: An
     store, mine = opt._store, opt.indices()
     if not isinstance(store.groups[0].rule, AbstractRule):
         raise TypeError("adjust_ expects a Flux rule, got an optax transformation: give that a schedule instead")
-    rules = [vars(part) for group in store.groups if group.parameters.index in mine for part in _parts(group.rule)]
+    rules = [vars(part) for group in store.groups if group.parameters.index in mine for part in group.rule.links()]
     values = store.values()
     for name, value in changes.items():
         positions = [rule[name] for rule in rules if name in rule and name not in ("centred", "p", "throw", "n")]
@@ -139,10 +139,6 @@ def adjust_(opt: OptimiserState, eta: float | None = None, **hyperparameters: An
         elif rules:
             raise TypeError(f"adjust_ expects a hyperparameter of {opt.summary()}, got {name!r}")
     store.set_values(values)
-
-
-def _parts(rule: AbstractRule) -> list[AbstractRule]:
-    return [part for link in rule.opts for part in _parts(link)] if type(rule) is OptimiserChain else [rule]
 
 
 def freeze_(opt: OptimiserState) -> None:

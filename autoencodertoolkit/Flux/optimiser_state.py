@@ -172,6 +172,12 @@ class OptimiserState(Module):
         if frozen != self._store.frozen:
             self._store.frozen = frozen
 
+    def rule_names(self) -> list[str]:
+        """The kinds of rule, without their hyperparameters."""
+        rules = (group.rule for group in self._store.groups)
+        kinds = (rule.links() if isinstance(rule, AbstractRule) else [rule] for rule in rules)
+        return sorted({" ".join(type(link).__name__ for link in links) for links in kinds})
+
     def indices(self) -> frozenset[int]:
         """The parameters of this part."""
         return frozenset(marker.index for marker in jax.tree.leaves(self._mirror))

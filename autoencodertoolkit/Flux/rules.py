@@ -61,6 +61,10 @@ class AbstractRule(Module, metaclass=_RuleType):
         """Whether the next step is passed on to later rules, or is None for always."""
         return None
 
+    def links(self) -> list["AbstractRule"]:
+        """The single rules that this one is made of."""
+        return [self]
+
     def summary(self) -> str:
         return f"{type(self).__name__}({', '.join(f'{k}={name_of(v)}' for k, v in vars(self).items())})"
 
@@ -361,6 +365,9 @@ class OptimiserChain(AbstractRule):
                 new, dx = optax.tree.where(due, (new, dx), (old, jnp.zeros_like(dx)))
             states.append(new)
         return tuple(states), dx
+
+    def links(self) -> list[AbstractRule]:
+        return [link for rule in self.opts for link in rule.links()]
 
     def summary(self) -> str:
         return f"OptimiserChain({', '.join(rule.summary() for rule in self.opts)})"

@@ -82,7 +82,7 @@ class Graph:
 
     def build(self, arrays: Iterable[Any], guests: Iterable[Any] | None = None) -> Any:
         """An independent model of the same structure, with other arrays."""
-        return structure.build(self.structure.node, iter(arrays), iter(self.guests if guests is None else guests))
+        return structure.build(self.structure.node, arrays, iter(self.guests if guests is None else guests))
 
     def _visit(self, slot: Slot, seen: dict[int, int]) -> Node:
         value = slot.holder[slot.key]

@@ -66,7 +66,7 @@ class Site:
 
         def rebuild(arrays: Sequence[Any], _: Any) -> Any:
             values = (outer.numbers[self.passed_on[i]] if i in self.passed_on else a for i, a in enumerate(arrays))
-            return structure.build(self.node, values, iter(resolve(self.guests, outer)), iter(self.numbers))
+            return structure.build(self.node, values, iter(resolve(self.guests, outer)), self.numbers)
 
         function = outer.guests[self.function]
         try:

@@ -42,6 +42,20 @@ def seed(value: int | None) -> None:
     _stream.bit_generator.state = np.random.PCG64(value).state
 
 
+def position() -> np.ndarray:
+    """Where the stream stands, for `resume`."""
+    state = _stream.bit_generator.state
+    numbers = (*state["state"].values(), state["has_uint32"], state["uinteger"])
+    return np.frombuffer(b"".join(number.to_bytes(16, "little") for number in numbers), np.uint8)
+
+
+def resume(position: np.ndarray) -> None:
+    """Returns the stream to a `position`."""
+    state, inc, has_uint32, uinteger = (int.from_bytes(row.tobytes(), "little") for row in position.reshape(4, 16))
+    fields = {"state": {"state": state, "inc": inc}, "has_uint32": has_uint32, "uinteger": uinteger}
+    _stream.bit_generator.state = {"bit_generator": "PCG64", **fields}
+
+
 def generator(key: Key = None) -> np.random.Generator:
     """A generator for work on the host: the stream itself, or one seeded by `key`."""
     if key is not None:

@@ -130,7 +130,7 @@ def build_program(
             vector = number_vector(arguments.numbers)
             host.numbers = list(late_input(Numbers(vector.shape, vector.dtype)).astype(dtype))
         guests = (Guest(host, index) for index in range(len(arguments.guests)))
-        return structure.build(arguments.node, iter(arrays), guests, iter(host.numbers or arguments.numbers))
+        return structure.build(arguments.node, arrays, guests, iter(host.numbers or arguments.numbers))
 
     traced = trace(function, arguments.shapes(), rebuild, retraced=False)
     sites = host.sites

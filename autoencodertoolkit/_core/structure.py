@@ -17,8 +17,8 @@ import enum
 import functools
 import types
 import weakref
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -38,7 +38,7 @@ class Structure:
 
     __slots__ = ("__weakref__", "node")
     node: Node
-    _known: "weakref.WeakValueDictionary[Node, Structure]" = weakref.WeakValueDictionary()
+    _known: ClassVar["weakref.WeakValueDictionary[Node, Structure]"] = weakref.WeakValueDictionary()
 
     @classmethod
     def of(cls, node: Node) -> "Structure":
@@ -95,9 +95,9 @@ def join(kind: Any, children: Sequence[Any]) -> Any:
     return tuple.__new__(kind, children) if isinstance(kind, type) else kind.unflatten(children)
 
 
-def build(node: Node, arrays: Iterator[Any], guests: Iterator[Any], numbers: Iterator[Any] = iter(())) -> Any:
+def build(node: Node, arrays: Iterable[Any], guests: Iterable[Any], numbers: Iterable[Any] = ()) -> Any:
     """Makes a new tree of the given structure from the next arrays, guests and numbers."""
-    return _build(node, (arrays, numbers, guests), [])
+    return _build(node, (iter(arrays), iter(numbers), iter(guests)), [])
 
 
 def _build(node: Node, leaves: tuple[Iterator[Any], ...], modules: list[Any]) -> Any:

@@ -60,7 +60,7 @@ class Traced:
             (assign if scope.is_eager() else assign_traced)(slots, values)  # type: ignore[arg-type]
         results = outputs[len(self.changed) :]
         numbers = results[len(results) - self.result_numbers :]
-        return structure.build(self.result, iter(results), iter(guests), iter(numbers))
+        return structure.build(self.result, results, guests, numbers)
 
     def check(self, status: Any) -> None:
         """Raises the error of a status, or defers that to the enclosing program."""

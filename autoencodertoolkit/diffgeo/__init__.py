@@ -1,8 +1,9 @@
 """The geometry of a latent space."""
 
 from . import NeuralGeodesics
+from .bulk import geodesics
 from .pullback import pullback_metric
 
 __all__ = [
-    "NeuralGeodesics", "pullback_metric",
+    "NeuralGeodesics", "geodesics", "pullback_metric",
 ]  # fmt: skip

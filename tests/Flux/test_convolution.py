@@ -37,9 +37,7 @@ class Case(NamedTuple):
         return x, weight, normal(jax.eval_shape(self.reference, x, weight).shape)
 
     def conv(self, x, weight, finish=identity):
-        return conv(
-            x, weight, finish, stride=self.stride, pad=self.pad, dilation=self.dilation, groups=self.groups
-        )
+        return conv(x, weight, finish, stride=self.stride, pad=self.pad, dilation=self.dilation, groups=self.groups)
 
     def conv_transpose(self, y, weight):
         axes = zip(self.extent, self.taps, self.stride, self.pad, self.dilation, strict=True)

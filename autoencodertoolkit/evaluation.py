@@ -1,0 +1,122 @@
+"""How good a trained model is. Every function works through `x` in batches, in bounded memory."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float
+
+from ._core import checks, noise
+from ._core.arrays import Data, numbers
+from ._core.compiled import compiled
+from ._core.names import Record, record, record_from
+from ._core.noise import Key
+from .decoders import decoder_loglikelihood
+from .encoders import AbstractEncoder, encoder_kl, encoder_logposterior, spherical_logprior
+from .VAEs import VAE, reparameterize, vae_of
+
+__all__ = ["active_units", "elbo", "encode", "log_marginal_likelihood"]
+
+_BATCH = 1024
+_DRAWS_AT_ONCE = 64
+
+
+def encode(model: Any, x: Data, *, batchsize: int = _BATCH) -> Any:
+    """What the encoder of `model` returns for all of `x`, as NumPy arrays. `x` may be memory-mapped."""
+    return _in_batches(part_of(model, "encoder"), x, batchsize)
+
+
+def elbo(model: Any, x: Data, *, batchsize: int = _BATCH, key: Key = None) -> Record:
+    """The mean evidence lower bound of the model's VAE and its parts, as `(elbo, loglikelihood, kl)`."""
+    vae = vae_of(model)
+    parts = _in_batches(lambda batch, key: _elbo_parts(vae, batch, key=key), x, batchsize, _keys(key))
+    loglikelihood, kl = (float(part.mean(dtype=float)) for part in parts)
+    return record(elbo=loglikelihood - kl, loglikelihood=loglikelihood, kl=kl)
+
+
+def log_marginal_likelihood(
+    model: Any, x: Data, *, n_samples: int = 1000, batchsize: int = 64, key: Key = None
+) -> Float[np.ndarray, " *batch"]:
+    """log p(x) for each sample, by importance sampling (Burda, Grosse & Salakhutdinov 2016).
+
+    The estimate is log (1/S) Σₛ p(x|zₛ) p(zₛ) / q(zₛ|x), with S = `n_samples` draws from the encoder and the
+    standard normal prior. Its mean is a lower bound, which rises to log p(x) with S. The flow of an HVAE or
+    RHVAE is no part of p(x), so it is not used.
+    """
+    vae, total = vae_of(model), checks.integer(n_samples, "n_samples")
+    counts = [min(_DRAWS_AT_ONCE, total - start) for start in range(0, total, _DRAWS_AT_ONCE)]
+    keys = _keys(key)
+
+    def estimate(batch: np.ndarray) -> np.ndarray:
+        posterior, log_sum = vae.encode(batch), -np.inf
+        for count in counts:
+            log_sum = np.logaddexp(
+                log_sum, np.asarray(_log_weight_sum(vae, batch, posterior, count, key=keys()), float)
+            )
+        return np.asarray(log_sum - math.log(total))
+
+    return _in_batches(estimate, x, batchsize)
+
+
+def active_units(
+    model: Any, x: Data, *, threshold: float = 0.01, batchsize: int = _BATCH
+) -> Bool[np.ndarray, " latent"]:
+    """Which latent dimensions the model uses: those whose mean varies over `x` with a variance above `threshold`."""
+    return first_of(encode(model, x, batchsize=batchsize)).var(-1, dtype=float) > threshold
+
+
+def part_of(model: Any, name: str) -> Any:
+    """The "encoder" or the "decoder" of a model. An encoder stands for itself."""
+    if name == "encoder" and isinstance(model, AbstractEncoder):
+        return model
+    inner = getattr(model, "vae", model)
+    if not hasattr(inner, "encoder") or not hasattr(inner, "decoder"):
+        raise TypeError(f"model must have an encoder and a decoder, got {checks.describe(model)}")
+    return getattr(inner, name)
+
+
+def first_of(output: Any) -> np.ndarray:
+    """The mean in a variational network's output, or the output of a deterministic one."""
+    return np.asarray(record_from(output)[0] if isinstance(output, tuple | dict) else output)
+
+
+@compiled
+def _elbo_parts(vae: VAE, x: Array, *, key: Key) -> tuple[Array, Array]:
+    outputs = vae(x, latent=True, key=key)
+    return decoder_loglikelihood(x, outputs.z, vae.decoder, outputs.decoder), encoder_kl(vae.encoder, outputs.encoder)
+
+
+@compiled
+def _log_weight_sum(vae: VAE, x: Array, posterior: Record, count: int, *, key: Key) -> Float[Array, " batch"]:
+    x, posterior = jax.tree.map(lambda array: jnp.repeat(array, count, -1), (x, posterior))
+    z = reparameterize(vae.encoder, posterior, key=key)
+    log_p = decoder_loglikelihood(x, z, vae.decoder) + spherical_logprior(z)
+    return jax.nn.logsumexp((log_p - encoder_logposterior(z, vae.encoder, posterior)).reshape(-1, count), 1)
+
+
+def _keys(key: Key) -> Callable[[], Key]:
+    """A function that gives a new key each time, or always None."""
+    rng = None if key is None else noise.generator(key)
+    return lambda: rng and jax.random.key(rng.integers(2**31))
+
+
+def _in_batches(function: Callable[..., Any], x: Data, batchsize: int, *extras: Callable[[], Any]) -> Any:
+    x, size = numbers(x, "x"), checks.integer(batchsize, "batchsize")
+    checks.not_empty(x, "x")
+    if x.ndim == 1:
+        return jax.tree.map(lambda array: array[..., 0], _in_batches(function, x[:, None], 1, *extras))
+    whole = None
+    for start in range(0, x.shape[-1], size):
+        try:
+            part = function(x[..., start : start + size], *(extra() for extra in extras))
+        except ValueError as error:
+            error.add_note(f"x has shape {x.shape}. Samples lie along its last axis: a table may need x.T.")
+            raise
+        if whole is None:
+            whole = jax.tree.map(lambda array: np.empty((*array.shape[:-1], x.shape[-1]), array.dtype), part)
+        for target, array in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
+            target[..., start : start + size] = array
+    return whole

@@ -1,0 +1,142 @@
+"""The epoch loop."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import optax
+
+from .._core import checks, scope
+from .._core.compiled import compiled
+from .._core.graph import Graph
+from .._core.names import Options, keywords
+from .._core.repeat import repeat
+from ..Flux.rules import AbstractRule
+from ..Flux.Train import check_state, setup
+from ..training import AbstractModel, Loss, Scalar, explained, take_step
+from . import devices as hosts
+from .batches import Batches
+from .progress import History, Run
+
+
+def fit(
+    model: AbstractModel,
+    data: Any,
+    opt: Any,
+    *,
+    epochs: int,
+    batchsize: int = 64,
+    shuffle: bool = True,
+    partial: bool = True,
+    validation: Any = None,
+    loss_function: Loss | None = None,
+    loss_kwargs: Options | Callable[[int], Options] = None,
+    patience: int | None = None,
+    callback: Callable[[int, History], Any] | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    devices: int | Sequence[Any] | None = None,
+    progress: bool = True,
+) -> History:
+    """Trains `model` in place: a loop of `train_` over a `DataLoader`, with many steps in each dispatch.
+
+    Ctrl-C or a step that is not finite leaves the model and the optimiser at their last good step.
+
+    Args:
+        model: Any model that `train_` takes.
+        data: An array with samples on its last axis, which may be memory-mapped, a pair `(x_in, x_out)` of
+            them, or a re-iterable of such batches.
+        opt: The state that `Flux.setup` returned, or a rule to set up.
+        epochs: The number of passes, counting those that a checkpoint has made.
+        batchsize: The number of samples in a batch of an array.
+        shuffle: Whether each pass over an array has a new order.
+        partial: Whether a smaller last batch is kept.
+        validation: Data whose loss is taken after each epoch, in any form that `data` may have.
+        loss_function: As for `train_`.
+        loss_kwargs: As for `train_`, or a function from the epoch, counted from 1, to such keywords.
+        patience: Stops after so many epochs without a new lowest loss, which is the validation loss if there
+            is one. The model then ends with the weights of its best epoch.
+        callback: Called as `callback(epoch, history)` after each epoch. Returning True stops the run.
+        checkpoint: A file that is replaced atomically after each epoch. If it exists, the run resumes from it,
+            and ends exactly as an unbroken run would.
+        devices: A number of devices, or a list such as `jax.devices()`, over which each batch is divided.
+        progress: Whether to show a progress bar.
+
+    Returns:
+        The mean loss of each epoch.
+    """
+    from tqdm.auto import tqdm
+
+    scope.require_eager("fit")
+    checks.instance(model, AbstractModel, "model", "a model, such as encoder * decoder")
+    opt = setup(opt, model) if isinstance(opt, AbstractRule | optax.GradientTransformation) else opt
+    check_state(opt)
+    opt.match(model)
+    checks.integer(epochs, "epochs", least=0)
+    patience = None if patience is None else checks.integer(patience, "patience")
+    if callback is not None:
+        checks.function(callback, "callback")
+    graph, mesh = Graph.of(model), hosts.mesh_of(devices)
+    sizes = graph.dtype, sum(array.size for array in graph.arrays())
+    batchsize = checks.integer(batchsize, "batchsize")
+    training = Batches(data, "data", *sizes, batchsize=batchsize, shuffle=shuffle, partial=partial)
+    held_out = None
+    if validation is not None:
+        held_out = Batches(validation, "validation", *sizes, batchsize=batchsize, shuffle=False, partial=True)
+
+    run = Run(model, opt)
+    hosts.start(run, checkpoint, mesh)
+    history, leader = run.history, hosts.is_leader(mesh)
+    if len(history.val_loss) != (0 if held_out is None else len(history.train_loss)):
+        raise ValueError(f"validation must be given to all runs of checkpoint {checkpoint} or to none, got both")
+    total, initial = (training.steps and training.steps * n for n in (epochs, len(history.train_loss)))
+    with tqdm(total=total, initial=initial or 0, unit="step", disable=not (progress and leader)) as bar:
+        for epoch in range(len(history.train_loss) + 1, epochs + 1):
+            if patience and epoch - history.best_epoch > patience:
+                break
+            loss = loss_function, keywords(loss_kwargs(epoch) if callable(loss_kwargs) else loss_kwargs, "loss_kwargs")
+            with hosts.replicated(run, mesh):
+                losses = {"loss": _mean(take_step, (model, opt, loss), training, mesh, bar.update)}
+                if held_out is not None:
+                    losses["val_loss"] = _mean(_evaluate, (model, loss), held_out, mesh)
+                    history.val_loss.append(losses["val_loss"])
+            history.train_loss.append(losses["loss"])
+            bar.set_postfix(epoch=epoch, **losses, refresh=False)
+            if patience and history.best_epoch == epoch:
+                run.best = Graph.of(model).share()
+            stop = hosts.follow_leader(callback is not None and _is_true(callback(epoch, history)), mesh)
+            if checkpoint is not None and leader:
+                run.save(checkpoint)
+            if stop:
+                break
+    if patience and run.best:
+        run.set_arrays(run.best)
+    return history
+
+
+@compiled
+def _evaluate(model: AbstractModel, loss: tuple[Any, ...], *x: Any) -> Scalar:
+    return checks.scalar(model.objective(x, *loss), "loss_function")
+
+
+def _mean(
+    function: Loss, fixed: tuple[Any, ...], batches: Batches, mesh: Any, report: Callable[[int], Any] = int
+) -> float:
+    """One pass of `function` over the batches, and the mean of its loss over the samples."""
+    total, samples = 0.0, 0
+    for arrays, count in batches:
+        try:
+            losses = repeat(function, fixed, arrays, count, mesh)
+        except FloatingPointError as error:
+            raise explained(error, tuple(arrays)) from None
+        total += losses.sum(dtype=float) * arrays[0].shape[-1]
+        samples += count * arrays[0].shape[-1]
+        report(count)
+    if not samples:
+        raise ValueError(f"{batches.argument} must give batches in every epoch, got none")
+    return float(total / samples)
+
+
+def _is_true(value: Any) -> bool:
+    """Only a boolean stops a run: a callback may end with any expression, such as a plot."""
+    return value is True or value is np.True_

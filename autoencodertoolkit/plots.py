@@ -1,0 +1,152 @@
+"""Pictures of a model. Each function draws on the Matplotlib axes `ax`, or on new ones, and returns them.
+
+Images are `(W, H, C, N)`, as in Julia, and are shown upright. For flattened images, give their `shape`.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ._core import checks
+from ._core.arrays import Data, numbers
+from .diffgeo.bulk import metric_of
+from .distributions import latent_size
+from .evaluation import encode, first_of, part_of
+from .fitting import History
+from .utils import slogdet
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+__all__ = ["latent", "losses", "manifold", "metric_volume", "reconstructions"]
+
+Limits = tuple[float, float] | tuple[tuple[float, float], tuple[float, float]]
+_MOST_CLASSES = 20
+
+
+def losses(history: History, *, ax: "Axes | None" = None) -> "Axes":
+    """The training and validation loss of each epoch."""
+    ax = _axes(ax)
+    for label, values in (("training", history.train_loss), ("validation", history.val_loss)):
+        if len(values):
+            ax.plot(np.arange(1, len(values) + 1), values, marker="." if len(values) < 30 else None, label=label)
+    ax.set(xlabel="epoch", ylabel="loss")
+    ax.locator_params(axis="x", integer=True)
+    ax.legend()
+    return ax
+
+
+def reconstructions(
+    model: Any, x: Data, *, n: int = 8, shape: tuple[int, ...] | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The first `n` samples of `x`, with what the model decodes from the mean of their codes.
+
+    Images stand above their reconstructions. Other data is drawn as points, with its reconstruction as a line.
+    """
+    x = numbers(x, "x")
+    x = (x[:, None] if x.ndim == 1 else x)[..., : checks.integer(n, "n")]
+    decoded, ax = _decoded(model, first_of(encode(model, x))), _axes(ax)
+    if shape is None and x.ndim == 2:
+        for index, (data, reconstruction) in enumerate(zip(x.T, decoded.T, strict=True)):
+            ax.plot(data, ".", color=f"C{index}", label=None if index else "data")
+            ax.plot(reconstruction, color=f"C{index}", linewidth=1, label=None if index else "reconstruction")
+        ax.set(xlabel="feature", ylabel="value")
+        ax.legend()
+        return ax
+    _mosaic(ax, np.concatenate([_images(x, shape), _images(decoded, shape or x.shape[:-1])]), 2, (0, x.shape[-1], 2, 0))
+    ax.set_xticks([])
+    ax.set_yticks([0.5, 1.5], ["data", "decoded"])
+    return ax
+
+
+def latent(
+    model: Any, x: Data, labels: Data | None = None, *, dims: tuple[int, int] = (1, 2), ax: "Axes | None" = None
+) -> "Axes":
+    """The mean code of each sample in two latent dimensions, counted from 1, coloured by `labels`.
+
+    Up to 20 distinct labels get a legend, and more a colour bar. A single dimension is drawn against the index.
+    """
+    z, ax = first_of(encode(model, x)), _axes(ax)
+    points = (z[0], np.arange(z.shape[1])) if len(z) == 1 else tuple(z[checks.axis(dim, len(z))] for dim in dims)
+    ax.set(xlabel=f"$z_{{{dims[0]}}}$", ylabel="sample" if len(z) == 1 else f"$z_{{{dims[1]}}}$")
+    style: dict[str, Any] = {"s": float(np.clip(10_000 / z.shape[1], 2, 16)), "linewidths": 0}
+    if labels is None:
+        ax.scatter(*points, **style)
+        return ax
+    labels = np.asarray(labels)
+    if labels.shape != z.shape[1:]:
+        raise ValueError(f"labels must have one entry for each of the {z.shape[1]} samples, got shape {labels.shape}")
+    classes, codes = np.unique(labels, return_inverse=True)
+    if len(classes) > _MOST_CLASSES:
+        ax.figure.colorbar(ax.scatter(*points, c=labels if labels.dtype.kind in "fiu" else codes, **style), ax=ax)
+        return ax
+    count = 10 if len(classes) <= 10 else 20
+    dots = ax.scatter(*points, c=codes, cmap=f"tab{count}", vmin=-0.5, vmax=count - 0.5, **style)
+    ax.legend(dots.legend_elements(num=None)[0], map(str, classes), fontsize="small", ncols=2, columnspacing=0.5)
+    return ax
+
+
+def manifold(
+    model: Any, *, n: int = 20, limits: Limits = (-3, 3), shape: tuple[int, ...] | None = None, ax: "Axes | None" = None
+) -> "Axes":
+    """The images decoded from an n × n grid over the first two latent dimensions, with any others at zero."""
+    grid, extent = _grid(limits, checks.integer(n, "n", least=2))
+    size = latent_size(part_of(model, "decoder"))
+    images = _images(_decoded(model, np.pad(grid, ((0, max(size - 2, 0)), (0, 0)))[:size]), shape)
+    ax = _axes(ax)
+    _mosaic(ax, images, n, extent)
+    ax.set(xlabel="$z_1$", ylabel="$z_2$")
+    return ax
+
+
+def metric_volume(
+    model: Any, *, limits: Limits = (-4, 4), n: int = 150, geodesics: Any = None, ax: "Axes | None" = None
+) -> "Axes":
+    """log √det G over a latent plane, under an RHVAE's metric or a decoder's pullback.
+
+    `geodesics` is what `diffgeo.geodesics` returned, or curves of shape `(2, points)` or `(2, points, curves)`.
+    """
+    grid, extent = _grid(limits, checks.integer(n, "n", least=2))
+    volume, ax = np.asarray(slogdet(metric_of(model, grid))).reshape(n, n) / 2, _axes(ax)
+    ax.figure.colorbar(ax.imshow(volume, extent=extent, cmap="viridis"), ax=ax, label=r"$\log \sqrt{\det G}$")
+    if geodesics is not None:
+        curves = np.asarray(getattr(geodesics, "curves", geodesics))
+        ax.plot(*curves, color="white", linewidth=1.5, marker="o", markersize=4, markevery=[0, -1])
+    ax.set(xlabel="$z_1$", ylabel="$z_2$", xlim=extent[:2], ylim=extent[2:])
+    return ax
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        return plt.subplots(layout="constrained")[1]
+    return ax
+
+
+def _decoded(model: Any, z: np.ndarray) -> np.ndarray:
+    return first_of(part_of(model, "decoder")(z))
+
+
+def _grid(limits: Limits, n: int) -> tuple[np.ndarray, Any]:
+    """The points of a grid in reading order, from the top left, and the extent of the cells around them."""
+    (left, right), (bottom, top) = np.broadcast_to(np.array(limits, float), (2, 2))
+    dx, dy = (right - left) / (2 * n - 2), (top - bottom) / (2 * n - 2)
+    points = np.meshgrid(np.linspace(left, right, n), np.linspace(top, bottom, n))
+    return np.reshape(points, (2, -1)), (left - dx, right + dx, bottom - dy, top + dy)
+
+
+def _images(x: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray:
+    """A batch in Matplotlib's order, `(N, H, W, C)`."""
+    shape = x.shape[:-1] if shape is None else shape
+    if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or np.prod(shape) != np.prod(x.shape[:-1]):
+        raise ValueError(f"shape must be (W, H) or (W, H, 3) for samples of shape {x.shape[:-1]}, got {shape}")
+    return x.reshape((*shape[:2], -1, x.shape[-1]), order="F").transpose(3, 1, 0, 2)
+
+
+def _mosaic(ax: "Axes", images: np.ndarray, rows: int, extent: Any) -> None:
+    _, height, width, channels = images.shape
+    tiles = images.reshape(rows, -1, height, width, channels).swapaxes(1, 2).reshape(rows * height, -1, channels)
+    aspect = abs((extent[1] - extent[0]) / (extent[3] - extent[2])) * tiles.shape[0] / tiles.shape[1]
+    picture = tiles[..., 0] if channels == 1 else tiles.clip(0, 1)
+    ax.imshow(picture, cmap="gray_r", extent=extent, aspect=aspect, interpolation="nearest")
