@@ -88,6 +88,8 @@ class Dense(Module):
         if x.shape[:1] != (n_in,):
             hint = checks.transpose_hint(x.shape, n_in)
             raise ValueError(f"{self.summary()} expects x of shape ({n_in}, ...), got {x.shape}.{hint}")
+        if x.shape[1:] in ((), (1,)):
+            return finished(self, lambda finish: finish(self.weight @ x.ravel()).reshape(-1, *x.shape[1:]))
         # Samples are rows inside the layer, which is faster. Between layers the transposes cancel.
         return finished(self, lambda finish: jnp.moveaxis(finish(jnp.moveaxis(x, 0, -1) @ self.weight.T), -1, 0))
 

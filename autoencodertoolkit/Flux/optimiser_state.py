@@ -13,7 +13,7 @@ from jaxtyping import Array
 from .._core.arrays import beside
 from .._core.graph import Graph, Path, assign, dotted
 from .._core.guests import number_vector
-from .._core.module import Module, blank
+from .._core.module import Module, blank, fields_of
 from .._core.names import Record, record, record_from
 from . import packing
 from .outline import find, outline
@@ -81,11 +81,12 @@ class Store(Module):
 
     def values(self) -> np.ndarray:
         """The hyperparameters."""
-        return np.array(self.exact).view(np.float64)
+        return np.array(fields_of(self)["exact"]).view(np.float64)
 
     def set_values(self, values: np.ndarray) -> None:
         """Changes the hyperparameters, which no program needs to be compiled for."""
-        vars(self).update(zip(("hyperparameters", "exact"), beside(_encoded(values), self.exact), strict=True))
+        fields = fields_of(self)
+        fields["hyperparameters"], fields["exact"] = beside(_encoded(values), fields["exact"])
 
     def states(self) -> list[Any]:
         """The state of each group, as NumPy arrays that stay as they are."""

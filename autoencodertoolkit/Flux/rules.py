@@ -181,10 +181,10 @@ class Adam(AbstractRule):
         return _average(self.beta[1], v, dx**2)
 
     def _step(self, m: Array, v: Array, beta_t: Pair, dx: Array, *extra: Array) -> tuple[Array, ...]:
-        return (self.eta / (1 - beta_t[0]) * m / self._spread(v, beta_t),)
+        return (self.eta * m / ((1 - beta_t[0]) * self._spread(v, beta_t)),)
 
     def _spread(self, v: Array, beta_t: Pair) -> Array:
-        return jnp.sqrt(v * (1 / (1 - beta_t[1]))) + self.epsilon
+        return jnp.sqrt(v / (1 - beta_t[1])) + self.epsilon
 
 
 class AdaMax(Adam):

@@ -66,7 +66,7 @@ def G_inv(z: Latent, *metric: Any) -> Matrices:
     entries = M.reshape(n_latent**2, n_centroids) / n_centroids
 
     def mean(points: Float[Array, "latent n"]) -> Float[Array, "entries n"]:
-        return entries @ jnp.exp(squared_distances(centroids, points) * (-1 / T**2))
+        return entries @ jnp.exp(squared_distances(points, centroids) * (-1 / T**2)).T
 
     G = in_blocks(mean, z.reshape(n_latent, -1), _WEIGHTS_AT_ONCE // n_centroids)
     return (G + lambda_ * jnp.eye(n_latent, dtype=z.dtype).reshape(-1, 1)).reshape(n_latent, *z.shape)

@@ -1,5 +1,6 @@
 """The arguments or results of a call, taken apart into a structure and the values that fill it."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -7,12 +8,14 @@ import numpy as np
 
 from . import structure
 from .arrays import numbers
-from .graph import Graph, Slot
+from .graph import Graph
 from .structure import ARRAY, CONTAINER, MODEL, MODULE, NUMBER, VALUE, Node, tag_of
 
 
 class Arguments:
     """A flat view of a tree. Outside models a float is data, so a new value needs no new program.
+
+    This runs on every call, and a tiny model's whole step takes some tens of microseconds.
 
     Attributes:
         node: The structure.
@@ -20,58 +23,53 @@ class Arguments:
         slots: For each array, its place in its model, or None.
         numbers: The floats.
         guests: Users' functions and objects.
+        graph: That of the last model.
     """
 
-    __slots__ = ("arrays", "guests", "node", "numbers", "slots")
+    __slots__ = ("arrays", "graph", "guests", "node", "numbers", "slots")
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, values: Iterable[Any]) -> None:
+        """Takes apart the tuple of `values`."""
         self.arrays: list[Any] = []
-        self.slots: list[Slot | None] = []
+        self.slots: list[Any] = []
         self.numbers: list[float] = []
         self.guests: list[Any] = []
-        self.node = self._visit(tree)
+        self.graph: Graph
+        self.node: Node = CONTAINER, tuple, self._visit(values)
 
     def shapes(self) -> list[jax.ShapeDtypeStruct]:
         """The arrays without their values."""
         return [jax.ShapeDtypeStruct(a.shape, jax.dtypes.canonicalize_dtype(a.dtype, True)) for a in self.arrays]
 
-    def _visit(self, value: Any) -> Node:
-        tag = tag_of(type(value))  # type: ignore[arg-type]
-        if tag == CONTAINER:
-            kind, children = structure.split(value)
-            return CONTAINER, kind, tuple([self._visit(child) for child in children])
-        if tag == MODULE:
-            graph = Graph.of(value)
-            self.arrays += graph.arrays()
-            self.slots += graph.slots
-            self.guests += graph.guests
-            return MODEL, graph.structure
-        if tag == ARRAY:
-            # The caller may refill a NumPy array as soon as we return, while JAX is still reading it.
-            array = value.array if type(value) is Copied else value if isinstance(value, jax.Array) else _copy(value)
-            self.arrays.append(array)
-            self.slots.append(None)
-            return ARRAY, array.shape, array.dtype
-        if tag == VALUE:
-            return VALUE, type(value), value
-        if tag == NUMBER:
-            self.numbers.append(float(value))
-            return (NUMBER,)
-        return structure.guest_node(value, self.guests)
+    def _visit(self, values: Iterable[Any]) -> tuple[Node, ...]:
+        nodes: list[Node] = []
+        for value in values:
+            tag = tag_of(cls := type(value))
+            if tag == MODULE:
+                graph = self.graph = Graph.of(value)
+                self.arrays += graph.arrays()
+                self.slots += graph.slots
+                self.guests += graph.guests
+                nodes.append((MODEL, graph.structure))
+            elif tag == ARRAY:
+                if (cls is not np.ndarray or not value.dtype.isbuiltin or value.dtype.hasobject) and not isinstance(value, jax.Array):
+                    value = _plain(value)
+                self.arrays.append(value)
+                self.slots.append(None)
+                nodes.append((ARRAY, value.shape, value.dtype))
+            elif tag == CONTAINER:
+                kind, children = structure.split(value)
+                nodes.append((CONTAINER, kind, self._visit(children) if children else ()))
+            elif tag == VALUE:
+                nodes.append((VALUE, cls, value))
+            elif tag == NUMBER:
+                self.numbers.append(float(value))
+                nodes.append((NUMBER,))
+            else:
+                nodes.append(structure.guest_node(value, self.guests))
+        return tuple(nodes)
 
 
-class Copied:
-    """Marks a NumPy array as our own copy, which need not be copied again."""
-
-    __slots__ = ("array",)
-
-    def __init__(self, array: np.ndarray) -> None:
-        self.array = array
-
-    def __array__(self) -> np.ndarray:
-        return self.array
-
-
-def _copy(value: Any) -> np.ndarray:
+def _plain(value: Any) -> np.ndarray:
     array = numbers(value, "an array among the keywords")
-    return np.array(array, jax.dtypes.canonicalize_dtype(array.dtype.newbyteorder("=")))
+    return array.astype(array.dtype.newbyteorder("="), copy=False)

@@ -36,10 +36,10 @@ def numbers(value: Data, argument: str) -> np.ndarray:
     return array
 
 
-def as_float(value: Data, dtype: DTypeLike | None = None, argument: str = "x") -> Any:
+def as_float(value: Data, dtype: DTypeLike | None = None, argument: str = "x", *, copy: bool = True) -> Any:
     """`value` in a floating-point type, by default its `float_type`.
 
-    Host data is copied, because JAX reads NumPy memory after the call that received it has returned.
+    Host data is copied by default, because JAX reads NumPy memory after the call that received it has returned.
     """
     dtype = float_type(value) if dtype is None else dtype
     if isinstance(value, jax.Array):
@@ -48,7 +48,7 @@ def as_float(value: Data, dtype: DTypeLike | None = None, argument: str = "x") -
         if isinstance(value, list) and any(map(is_traced, jax.tree.leaves(value))):
             return jax.numpy.asarray(value, dtype)
         value = numbers(value, argument)
-    return np.array(value, dtype, order="C")
+    return np.array(value, dtype, copy=copy or None)
 
 
 def parameter(value: Data, argument: str, dtype: DTypeLike | None = None) -> Array:

@@ -18,7 +18,7 @@ def in_blocks(function: Callable[[Any], Any], samples: Any, size: int) -> Any:
     if n <= max(size, 1):
         return function(samples)
     count = -(-n // max(size, 1))
-    size = -(-n // count)
+    size = min(size, -(-n // (64 * count)) * 64) or 1  # whole vector registers, and little padding
 
     def split(array: jax.Array) -> jax.Array:
         padded = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, count * size - n)], mode="edge")

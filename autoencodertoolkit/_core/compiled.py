@@ -1,17 +1,19 @@
 """`compiled`: makes a function on models and arrays run as one cached program."""
 
-import collections
 import functools
 import inspect
+import itertools
 import threading
+import types
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from . import scope
-from .arguments import Arguments, Copied
+from .arguments import Arguments
 from .arrays import as_float, float_type
 from .graph import Graph
 from .guests import Site, Visit
@@ -25,7 +27,8 @@ CACHE_SIZE = 512
 _FLOAT32 = np.dtype(np.float32)
 _FIXED_NUMBERS = object()
 _lock = threading.Lock()
-_cache: collections.OrderedDict[Hashable, Any] = collections.OrderedDict()
+_clock = itertools.count()
+_cache: dict[Hashable, Any] = {}
 """Leads from a call's structure to its `Program`, through one `Site` for each user's function to trace."""
 
 
@@ -40,10 +43,19 @@ def compiled(function: F) -> F:
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         kwargs = ascii_keys(kwargs) if kwargs else kwargs
-        if not scope.is_eager() and not scope.here().retraced:
-            return function(*_with_data(args, names, jax.numpy.asarray)[0], **kwargs)
+        if not (eager := scope.is_eager()) and not scope.here().retraced:
+            data = _with_data(args, names)[0]
+            return function(*(jnp.array(x) if type(x) is np.ndarray else x for x in data), **kwargs)
+        # Encoding one sample takes microseconds, so a repeat of `model(x)` skips even the cache.
+        if forward := eager and not kwargs and len(args) == 2 and type(x := args[1]) is np.ndarray and tag_of(type(args[0])) == MODULE:
+            graph, signature = Graph.of(args[0]), (function, x.shape, x.dtype)
+            known, shortcut = graph.shortcut
+            if shortcut and known == signature:
+                return shortcut([*graph.arrays(), x.astype(graph.dtype)])
         program, arguments, visits = _prepare(function, names, args, kwargs)
-        return program.run(arguments, visits)
+        if forward and graph.dtype and known != signature:
+            graph.shortcut = signature, program.shortcut(arguments)
+        return program.run(arguments, visits, eager)
 
     return cast(F, call)
 
@@ -57,8 +69,9 @@ def prepare(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Pr
 def _prepare(
     function: Callable[..., Any], names: list[str], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Program, Arguments, list[Visit]]:
-    data, dtype = _with_data(args, names, Copied)
-    arguments = Arguments((data, kwargs))
+    data, dtype = _with_data(args, names)
+    data.append(kwargs)
+    arguments = Arguments(data)
     config: Any = jax.config
     root = function, arguments.node, scope.training.value, config.jax_enable_x64, config.jax_default_matmul_precision
     visits: list[Visit] = []
@@ -89,21 +102,19 @@ def _prepare(
     return program, arguments, visits
 
 
-def _with_data(args: tuple[Any, ...], names: list[str], wrap: Callable[[Any], Any]) -> tuple[list[Any], np.dtype]:
-    """The arguments with their data in the working dtype, and that dtype. `wrap` is applied to host data."""
-    dtype, positions = None, []
+def _with_data(args: tuple[Any, ...], names: list[str]) -> tuple[list[Any], np.dtype]:
+    """The arguments with their data in the working dtype, and that dtype."""
+    dtype, positions, converted = None, [], list(args)
     for position, value in enumerate(args):
-        tag = tag_of(type(value))  # type: ignore[arg-type]
-        if tag == ARRAY or type(value) is list:
-            positions.append(position)
-        elif tag == MODULE and dtype is None:
+        tag = tag_of(cls := type(value))
+        if tag == MODULE and dtype is None:
             dtype = Graph.of(value).dtype
+        elif (tag == ARRAY and not (cls is np.ndarray and value.dtype is dtype)) or cls is list:
+            positions.append(position)
     if dtype is None:
         dtype = max((float_type(args[position]) for position in positions), default=_FLOAT32)
-    converted = list(args)
     for position in positions:
-        array = as_float(args[position], dtype, names[min(position, len(names) - 1)])
-        converted[position] = wrap(array) if type(array) is np.ndarray else array
+        converted[position] = as_float(args[position], dtype, names[min(position, len(names) - 1)], copy=False)
     return converted, dtype
 
 
@@ -113,14 +124,15 @@ def _positional_names(function: Callable[..., Any]) -> list[str]:
 
 
 def _lookup(key: Hashable) -> Any:
-    with _lock:
-        if (entry := _cache.get(key)) is not None:
-            _cache.move_to_end(key)
-    return entry
+    entry = _cache.get(key)
+    if entry is not None:
+        entry.last_use = next(_clock)
+        return entry.value
+    return None
 
 
-def _store(key: Hashable, entry: Any) -> None:
+def _store(key: Hashable, value: Any) -> None:
     with _lock:
-        _cache[key] = entry
+        _cache[key] = types.SimpleNamespace(value=value, last_use=next(_clock))
         if len(_cache) > CACHE_SIZE:
-            _cache.popitem(last=False)
+            del _cache[min(_cache.items(), key=lambda item: item[1].last_use)[0]]

@@ -2,7 +2,7 @@
 
 import collections
 import operator
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from . import scope, structure
-from .module import Edits, Module, field_names, fields_of, private_arrays
+from .module import Latest, Module, field_names, fields_of, hand_out
 from .structure import ARRAY, CONTAINER, GUEST, MODULE, SHARED, VALUE, Node, Structure
 
 Path = tuple[str | int, ...]
@@ -23,8 +23,8 @@ class Slot(NamedTuple):
     key: Any
     path: Path
     trained: bool
-    private: dict[str, Any] | None
-    """The `private_arrays` of the module that holds it, if that module can tell when it is read."""
+    watched: bool
+    """Whether it is a JAX array in a `Module`, which notices when it is read."""
 
 
 class _Inside:
@@ -48,21 +48,26 @@ class Graph:
         slots: The place of every array.
         guests: The users' functions among its layers.
         dtype: The type of its first floating-point array, if it has one.
+        recycled: What the last step left for `recycling`.
+        shortcut: The last plain forward call, for `compiled`.
     """
 
     def __init__(self, model: Any) -> None:
         self.slots: list[Slot] = []
         self.guests: list[Any] = []
         self.dtype: np.dtype | None = None
-        self._valid: object = Edits.latest
-        self.structure = Structure.of(self._visit(Slot([model], 0, (), True, None), {}))
+        self._valid: object = Latest.edit
+        self.structure = Structure.of(self._visit(Slot([model], 0, (), True, False), {}))
+        self._holders, self._keys = [slot.holder for slot in self.slots], [slot.key for slot in self.slots]
+        self.recycled: Any = None
+        self.shortcut: tuple[Any, Any] = None, None
 
     @staticmethod
     def of(model: Any) -> "Graph":
         """The graph of `model`, from its cache unless some model has changed structure since."""
         try:
             graph = object.__getattribute__(model, "_graph")
-            if graph._valid is Edits.latest:
+            if graph._valid is Latest.edit:
                 return graph
         except AttributeError:
             pass
@@ -73,12 +78,12 @@ class Graph:
 
     def arrays(self) -> list[Any]:
         """The current arrays. They stay private: use `share` for any that leave the package."""
-        return [slot[0][slot[1]] for slot in self.slots]
+        return list(map(operator.getitem, self._holders, self._keys))
 
     def share(self) -> list[Any]:
         """The current arrays, which from now on stay valid for ever."""
-        share(self.slots)
-        return self.arrays()
+        hand_out(*(arrays := self.arrays()))
+        return arrays
 
     def build(self, arrays: Iterable[Any], guests: Iterable[Any] | None = None) -> Any:
         """An independent model of the same structure, with other arrays."""
@@ -103,7 +108,7 @@ class Graph:
     def _visit_array(self, array: Any, slot: Slot) -> Node:
         dtype = array.dtype
         if not isinstance(array, jax.Array):
-            self._valid, dtype = None, jax.dtypes.canonicalize_dtype(dtype)
+            self._valid, dtype, slot = None, jax.dtypes.canonicalize_dtype(dtype), slot._replace(watched=False)
         floating = jnp.issubdtype(dtype, jnp.floating)
         if floating and self.dtype is None:
             self.dtype = dtype
@@ -116,9 +121,9 @@ class Graph:
         seen[id(module)] = len(seen)
         cls, fields = type(module), fields_of(module)
         ours = issubclass(cls, Module)
-        fixed, private = (cls.untrained + cls.auxiliary, private_arrays(module)) if ours else ((), None)
+        fixed = cls.untrained + cls.auxiliary if ours else ()
         names = tuple(name for name in field_names(cls) if name in fields)
-        slots = (Slot(fields, name, (*slot.path, name), slot.trained and name not in fixed, private) for name in names)
+        slots = (Slot(fields, name, (*slot.path, name), slot.trained and name not in fixed, ours) for name in names)
         return MODULE, cls, names, tuple([self._visit(child, seen) for child in slots])
 
     def _visit_container(self, container: Any, slot: Slot, seen: dict[int, int]) -> Node:
@@ -130,14 +135,19 @@ class Graph:
         keys = list(container) if type(container) is dict else range(len(children))
         labels = getattr(container, "_keys", None) or getattr(container, "_fields", keys)
         slots = (
-            Slot(holder, key, (*slot.path, label), slot.trained, None) for key, label in zip(keys, labels, strict=True)
+            Slot(holder, key, (*slot.path, label), slot.trained, False) for key, label in zip(keys, labels, strict=True)
         )
         return CONTAINER, kind, tuple([self._visit(child, seen) for child in slots])
 
 
+def assignments(slots: Sequence[Slot], arrays: Iterable[Any]) -> Iterator[None]:
+    """Replaces an array for each item that is taken. A C loop over it is one that Ctrl-C cannot leave half done."""
+    return map(operator.setitem, [slot[0] for slot in slots], [slot[1] for slot in slots], arrays)
+
+
 def assign(slots: Sequence[Slot], arrays: Iterable[Any]) -> None:
-    """Replaces arrays in one C loop, which Ctrl-C cannot leave half done."""
-    collections.deque(map(operator.setitem, [slot[0] for slot in slots], [slot[1] for slot in slots], arrays), 0)
+    """Replaces arrays, all or none."""
+    collections.deque(assignments(slots, arrays), 0)
 
 
 def assign_traced(slots: Sequence[Slot], arrays: Iterable[Any]) -> None:
@@ -151,13 +161,6 @@ def assign_traced(slots: Sequence[Slot], arrays: Iterable[Any]) -> None:
 def holders(slots: Iterable[Slot | None]) -> frozenset[int]:
     """What `Scope.writable` needs to know of some slots."""
     return frozenset(id(slot.holder) for slot in slots if slot)
-
-
-def share(slots: Iterable[Slot | None]) -> None:
-    """Marks arrays as handed out."""
-    for slot in slots:
-        if slot and slot.private:
-            slot.private.clear()
 
 
 def dotted(path: Path) -> str:

@@ -120,7 +120,7 @@ class Host:
         checks.function(function, "what is called here")
         if type(function) is Pure:
             return function(*args, **kwargs)
-        inner, position = Arguments((args, kwargs)), len(self.sites)
+        inner, position = Arguments((*args, kwargs)), len(self.sites)
         numbers = {id(number): i for i, number in enumerate(self.numbers)}
         passed_on = {i: numbers[id(array)] for i, array in enumerate(inner.arrays) if id(array) in numbers}
         site = Site(
@@ -135,7 +135,7 @@ class Host:
         *constants, scalars = (self.late_input(Constant(position, i, c.shape, c.dtype)) for i, c in enumerate(values))
         constants += [noise.draw(request) for request in traced.requests]
         constants += [scalars[i].astype(dtype) for i, dtype in enumerate(dtypes)]
-        return traced.finish(inner, jax.core.eval_jaxpr(jaxpr, constants, *inner.arrays), traced.result_guests)
+        return traced.finish(inner, jax.core.eval_jaxpr(jaxpr, constants, *inner.arrays), traced.result_guests, eager=False)
 
 
 def number_vector(values: Sequence[Any]) -> np.ndarray:

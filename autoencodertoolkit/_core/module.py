@@ -15,10 +15,22 @@ M = TypeVar("M")
 _lookup = object.__getattribute__
 
 
-class Edits:
-    """Marks the latest change to any model's structure, so that a cached walk knows if it still holds."""
+class Latest:
+    """Tokens that are replaced on each event in any model, so that one comparison shows there was none.
 
-    latest = object()
+    Attributes:
+        edit: A change of structure, which outdates a cached walk.
+        read: An array was handed out, so that its memory may never be written again.
+    """
+
+    edit = object()
+    read = object()
+
+
+def hand_out(*arrays: Any) -> None:
+    """Notes that someone else may now hold these arrays."""
+    if any(isinstance(array, jax.Array) and not is_traced(array) for array in arrays):
+        Latest.read = object()
 
 
 class Module(eqx.Module):
@@ -31,9 +43,7 @@ class Module(eqx.Module):
         auxiliary: Untrained fields that `Flux.state` leaves out too.
     """
 
-    # `_graph` caches the walk of this module. `_private` names the arrays that a compiled step made
-    # and that nobody has read since: only their memory may be written again.
-    __slots__ = ("_graph", "_private")
+    __slots__ = ("_graph",)  # the cached walk of this module
     untrained: ClassVar[tuple[str, ...]] = ()
     auxiliary: ClassVar[tuple[str, ...]] = ()
 
@@ -58,9 +68,12 @@ class Module(eqx.Module):
 
         def __getattribute__(self, name: str) -> Any:
             fields = fields_of(self)
-            if name == "__dict__" or isinstance(fields.get(name), jax.Array):
-                private_arrays(self).clear()
-            return fields[name] if name in fields else super().__getattribute__(name)
+            if name in fields:
+                hand_out(value := fields[name])
+                return value
+            if name == "__dict__":
+                hand_out(*fields.values())
+            return super().__getattribute__(name)
 
         def __getattr__(self, name: str) -> Any:
             if (field := ascii_name(name)) not in fields_of(self):
@@ -78,7 +91,7 @@ class Module(eqx.Module):
         existed = field in fields
         fields[field] = jax.device_put(value.copy()) if isinstance(value, np.ndarray) else value
         if existed:
-            Edits.latest = object()
+            Latest.edit = object()
 
 
 def fields_of(module: Any) -> dict[str, Any]:
@@ -89,15 +102,6 @@ def fields_of(module: Any) -> dict[str, Any]:
 def field_names(cls: Any) -> list[str]:
     """The declared fields of a module type, in order."""
     return [field.name for field in dataclasses.fields(cls)]
-
-
-def private_arrays(module: Module) -> dict[str, Any]:
-    """The record of the module's arrays that nobody has read."""
-    try:
-        return _lookup(module, "_private")
-    except AttributeError:
-        object.__setattr__(module, "_private", private := {})
-        return private
 
 
 def blank(cls: type[M], /, **fields: Any) -> M:

@@ -1,8 +1,7 @@
-"""A traced call, compiled: what it needs on each run, and the memory that it may reuse."""
+"""A traced call, compiled, and what it needs on each run."""
 
 import dataclasses
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,13 +9,12 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from . import noise, scope, structure, xla
+from . import noise, recycling, structure, xla
 from .arguments import Arguments
-from .graph import share
 from .guests import Constant, Guest, Host, Site, Visit, number_vector, refer, resolve
+from .module import Latest, hand_out
+from .structure import Structure
 from .tracing import Traced, trace
-
-_RECYCLED_BYTES = 32 * 1024
 
 
 class Numbers(NamedTuple):
@@ -31,27 +29,34 @@ class Program:
 
     Attributes:
         used: The indices of the arrays that it reads. An RHVAE's decoder is no input to its geodesics.
-        recycled: The indices of the large arrays that it replaces. It writes each into the memory of the
-            array that it replaced a step earlier, unless anyone has seen that one. Fresh memory would cost
-            page faults, and overwriting the current array would lose it to a failed or interrupted step.
+        evaluate: The pure function from the late inputs and those arrays to the outputs.
     """
 
-    def __init__(self, traced: Traced, name: str) -> None:
-        jaxpr = traced.jaxpr
-        read = {atom for eqn in jaxpr.eqns for atom in eqn.invars if isinstance(atom, core.Var)}
-        read.update(atom for atom in jaxpr.outvars if isinstance(atom, core.Var))
-        self.traced = dataclasses.replace(traced, result_guests=refer(traced.result_guests))
-        self.used = [i for i, var in enumerate(jaxpr.invars) if var in read]
-        self.recycled = [i for i in traced.changed if xla.on_cpu() and _bytes(jaxpr.invars[i]) >= _RECYCLED_BYTES]
-        self.name = name
+    def __init__(self, traced: Traced, arguments: Arguments, name: str) -> None:
+        jaxpr, slots = traced.jaxpr, arguments.slots
+        outputs = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
+        read = outputs | {atom for eqn in jaxpr.eqns for atom in eqn.invars if isinstance(atom, core.Var)}
+        used = [i for i, var in enumerate(jaxpr.invars) if var in read]
 
         def evaluate(late: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
             given = dict(zip(used, arrays, strict=True))
             inputs = [given.get(i) for i in range(len(jaxpr.invars))]
             return jax.core.eval_jaxpr(jaxpr, [*traced.constants, *late], *inputs)
 
-        used, evaluate.__name__ = self.used, name
-        self.evaluate = evaluate
+        evaluate.__name__ = name
+        self.used, self.evaluate = used, evaluate
+        self.traced = dataclasses.replace(traced, result_guests=refer(traced.result_guests))
+
+        # JAX reads NumPy memory after a call has returned, when the caller may be refilling it. A call that
+        # waits for its status has finished by then.
+        waits = traced.errors and outputs.isdisjoint(jaxpr.invars)
+        self._borrowed = [] if waits else [n for n, i in enumerate(used) if not (slots[i] and slots[i].watched)]
+
+        shapes = arguments.shapes()
+        large = [(n, i) for n, i in enumerate(traced.changed) if shapes[i].size * shapes[i].dtype.itemsize >= recycling.SMALLEST]
+        large = [(n, i) for n, i in large if slots[i].watched and xla.on_cpu()]
+        self._made, self._replaced = [n for n, _ in large], [i for _, i in large]
+        self._kinds = Structure.of(tuple(shapes[i] for i in self._replaced))
 
     @functools.cached_property
     def _executable(self) -> Callable[..., list[Any]]:
@@ -60,6 +65,16 @@ class Program:
     @functools.cached_property
     def _nested(self) -> Callable[..., list[Any]]:
         return jax.jit(self.evaluate)
+
+    def shortcut(self, arguments: Arguments) -> Callable[[list[Any]], Any] | None:
+        """The call as a function of its arrays alone, if it has no other inputs and no side effects."""
+        traced = self.traced
+        if traced.requests or traced.changed or traced.errors or arguments.guests or not xla.on_cpu():
+            return None
+        if traced.builder is None or len(self.used) < len(arguments.arrays):
+            return None
+        builder, executable = traced.builder, self._executable
+        return lambda arrays: builder(executable((), (), arrays))
 
     def late_inputs(self, arguments: Arguments, visits: Sequence[Visit]) -> list[Any]:
         """The floats, the constants of users' functions and fresh noise, for one run."""
@@ -72,42 +87,28 @@ class Program:
             for request in self.traced.requests
         ]
 
-    def run(self, arguments: Arguments, visits: Sequence[Visit]) -> Any:
-        """Makes the call."""
-        late, arrays = self.late_inputs(arguments, visits), arguments.arrays
-        inputs, guests = [arrays[i] for i in self.used], self.traced.result_guests
-        guests = resolve(guests, arguments) if guests else guests
-        if not scope.is_eager():
-            share(arguments.slots)  # the enclosing trace keeps them as its constants
-            return self.traced.finish(arguments, self._nested(late, inputs), guests)
-        if not self.recycled:
-            return self.traced.finish(arguments, self._executable((), late, inputs), guests)
+    def run(self, arguments: Arguments, visits: Sequence[Visit], eager: bool = True) -> Any:
+        """Makes the call, or adds it to the enclosing trace."""
+        traced, arrays = self.traced, arguments.arrays
+        late = self.late_inputs(arguments, visits) if traced.requests else ()
+        guests = resolve(traced.result_guests, arguments) if traced.result_guests else ()
+        inputs = [arrays[i] for i in self.used]
+        for n in self._borrowed:
+            if type(inputs[n]) is np.ndarray:
+                inputs[n] = inputs[n].copy()
+        if not eager:
+            hand_out(*inputs)  # the enclosing trace keeps them as its constants
+            return traced.finish(arguments, self._nested(late, inputs), guests, eager=False)
+        if not self._made:
+            return traced.finish(arguments, self._executable((), late, inputs), guests)
 
-        slots: list[Any] = [(arguments.slots[i], arrays[i]) for i in self.recycled]
-        claims = [slot.private.pop(slot.key, _UNCLAIMED) if slot.private else _UNCLAIMED for slot, _ in slots]
-        spares = [
-            jax.device_put(old, may_alias=False) if claim.spare is None else claim.spare
-            for claim, (_, old) in zip(claims, slots, strict=True)
-        ]
-        result = self.traced.finish(arguments, self._executable(spares, late, inputs), guests)
-        for claim, (slot, old) in zip(claims, slots, strict=True):
-            if slot.private is not None:
-                slot.private[slot.key] = _Claim(slot.holder[slot.key], old if claim.array is old else None)
+        read = Latest.read
+        spares, retired = recycling.take(arguments.graph, [arrays[i] for i in self._replaced], self._kinds)
+        outputs = self._executable(spares, late, inputs)
+        recycled = recycling.Recycled(read, [outputs[n] for n in self._made], retired, self._kinds)
+        result = traced.finish(arguments, outputs, guests)
+        arguments.graph.recycled = recycled if read is Latest.read else None
         return result
-
-
-class _Claim(NamedTuple):
-    """An array that only its module holds, and memory for its successor."""
-
-    array: Any
-    spare: Any
-
-
-_UNCLAIMED = _Claim(None, None)
-
-
-def _bytes(var: Any) -> int:
-    return math.prod(var.aval.shape) * var.aval.dtype.itemsize
 
 
 def build_program(
@@ -117,7 +118,7 @@ def build_program(
 
     Args:
         function: What to call.
-        arguments: Its `(args, kwargs)`.
+        arguments: Its positional arguments followed by the dict of its keywords.
         visits: The visits made so far.
         dtype: The type in which floats are traced.
         fixed_numbers: Whether floats are compiled in instead.
@@ -130,9 +131,9 @@ def build_program(
             vector = number_vector(arguments.numbers)
             host.numbers = list(late_input(Numbers(vector.shape, vector.dtype)).astype(dtype))
         guests = (Guest(host, index) for index in range(len(arguments.guests)))
-        return structure.build(arguments.node, arrays, guests, iter(host.numbers or arguments.numbers))
+        return structure.build(arguments.node, arrays, guests, host.numbers or arguments.numbers)
 
     traced = trace(function, arguments.shapes(), rebuild, retraced=False)
     sites = host.sites
     vars(host).clear()  # JAX's caches may keep a guest, which must not keep the caller's models
-    return Program(traced, function.__name__), sites
+    return Program(traced, arguments, function.__name__), sites

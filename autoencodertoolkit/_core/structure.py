@@ -15,9 +15,10 @@ nor users' functions. It is nested tuples, each led by a tag:
 
 import enum
 import functools
+import operator
 import types
 import weakref
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import equinox as eqx
@@ -98,6 +99,14 @@ def join(kind: Any, children: Sequence[Any]) -> Any:
 def build(node: Node, arrays: Iterable[Any], guests: Iterable[Any], numbers: Iterable[Any] = ()) -> Any:
     """Makes a new tree of the given structure from the next arrays, guests and numbers."""
     return _build(node, (iter(arrays), iter(numbers), iter(guests)), [])
+
+
+def builder(node: Node) -> Callable[[Sequence[Any]], Any] | None:
+    """A quick `build` for the commonest results: one array, or a tuple or record of arrays."""
+    if node[0] == ARRAY:
+        return operator.itemgetter(0)
+    flat = node[0] == CONTAINER and all(child[0] == ARRAY for child in node[2])
+    return functools.partial(tuple.__new__, node[1]) if flat and isinstance(node[1], type) and issubclass(node[1], tuple) else None
 
 
 def _build(node: Node, leaves: tuple[Iterator[Any], ...], modules: list[Any]) -> Any:

@@ -3,8 +3,10 @@
 What it draws becomes an input, and what it assigns to a model becomes an output.
 """
 
+import collections
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,7 +18,7 @@ from jax.extend import core
 from . import scope, structure
 from .arguments import Arguments
 from .arrays import is_traced
-from .graph import assign, assign_traced, holders
+from .graph import assign_traced, assignments, holders
 from .structure import Node
 
 # Stands for an input that is discovered while tracing. `trace` turns each into an input of the jaxpr.
@@ -50,24 +52,35 @@ class Traced:
     result_guests: list[Any]
     errors: tuple[tuple[type[Exception], str], ...]
 
-    def finish(self, arguments: Arguments, outputs: Sequence[Any], guests: Sequence[Any]) -> Any:
-        """Carries out a run's side effects: raises its error, or else changes the models."""
-        if self.errors:
-            *outputs, status = outputs
-            self.check(status)
-        if self.changed:
-            slots, values = [arguments.slots[i] for i in self.changed], outputs[: len(self.changed)]
-            (assign if scope.is_eager() else assign_traced)(slots, values)  # type: ignore[arg-type]
-        results = outputs[len(self.changed) :]
-        numbers = results[len(results) - self.result_numbers :]
-        return structure.build(self.result, results, guests, numbers)
+    @functools.cached_property
+    def builder(self) -> Callable[[Sequence[Any]], Any] | None:
+        """Makes the result from its arrays, if that is all it takes."""
+        return structure.builder(self.result)
 
-    def check(self, status: Any) -> None:
+    def finish(self, arguments: Arguments, outputs: Sequence[Any], guests: Sequence[Any], eager: bool = True) -> Any:
+        """Carries out a run's side effects: raises its error, or else changes the models."""
+        # All else comes before the check, which waits for the run to end.
+        results = outputs[len(self.changed) : len(outputs) - bool(self.errors)]
+        if self.builder:
+            result = self.builder(results)
+        else:
+            result = structure.build(self.result, results, guests, results[len(results) - self.result_numbers :])
+        slots = [arguments.slots[i] for i in self.changed]
+        changes = assignments(slots, outputs) if eager and slots else ()
+        if self.errors:
+            self.check(outputs[-1], eager)
+        if changes:
+            collections.deque(changes, 0)
+        elif slots:
+            assign_traced(slots, outputs[: len(slots)])
+        return result
+
+    def check(self, status: Any, eager: bool = True) -> None:
         """Raises the error of a status, or defers that to the enclosing program."""
-        if is_traced(status):
+        if not eager:
             for index, error in enumerate(self.errors, 1):
                 scope.require(status != index, *error)
-        elif failed := int(np.asarray(status)):
+        elif failed := np.asarray(status).item():
             error_type, message = self.errors[failed - 1]
             raise error_type(message)
 
@@ -75,7 +88,7 @@ class Traced:
 def trace(
     function: Callable[..., Any],
     shapes: Sequence[jax.ShapeDtypeStruct],
-    rebuild: Callable[[Sequence[Any], Callable[[Request], Any]], tuple[Any, dict[str, Any]]],
+    rebuild: Callable[[Sequence[Any], Callable[[Request], Any]], tuple[Any, ...]],
     *,
     retraced: bool,
 ) -> Traced:
@@ -84,7 +97,7 @@ def trace(
     Args:
         function: What to call.
         shapes: Those of the arrays among its arguments.
-        rebuild: Makes its `(args, kwargs)` from the traced arrays and a function that adds a late input.
+        rebuild: Makes its `(*args, kwargs)` from the traced arrays and a function that adds a late input.
         retraced: Whether this trace is repeated on every call.
     """
     requests: list[Request] = []
@@ -100,10 +113,10 @@ def trace(
                 return _input_p.bind(shape=request.shape, dtype=request.dtype, index=len(requests) - 1)
 
         checks: list[scope.Check] = []
-        args, kwargs = rebuild(arrays, late_input)
-        before = Arguments((args, kwargs))
+        *args, kwargs = rebuild(arrays, late_input)
+        before = Arguments((*args, kwargs))
         with scope.entered(scope.Scope(None, late_input, checks, holders(before.slots), retraced)), _full_precision():
-            result = Arguments(function(*args, **kwargs))
+            result = Arguments([function(*args, **kwargs)])
         position = {id(array): index for index, array in enumerate(arrays)}
         changed = {
             position[id(old)]: slot.holder[slot.key]
@@ -111,7 +124,7 @@ def trace(
             if slot and slot.holder[slot.key] is not old
         }
         found.update(changed=tuple(changed), errors=tuple(check.error for check in checks))
-        found.update(result=result.node, result_numbers=len(result.numbers), result_guests=result.guests)
+        found.update(result=result.node[2][0], result_numbers=len(result.numbers), result_guests=result.guests)
         return [*changed.values(), *result.arrays, *result.numbers, *_status(checks)]
 
     closed = jax.make_jaxpr(flat)(*shapes)

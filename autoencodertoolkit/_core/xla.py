@@ -8,10 +8,23 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental.scheduling_groups import xla_metadata_call
 from jax.extend import core
 from jaxtyping import Array
 
 _LIBRARY_FUSIONS = "xla_cpu_experimental_ynn_fusion_type"
+_TINY_WORK = 200_000
+_COSTS = {
+    name: cost
+    for cost, names in {
+        0: "broadcast_in_dim convert_element_type optimization_barrier reshape slice split squeeze stop_gradient transpose",
+        1: "abs add add_any and concatenate eq ge gt integer_pow iota is_finite le lt max min mul ne neg not or pad "
+        "reduce_and reduce_max reduce_sum select_n sign square stack sub unstack",
+        2: "div rsqrt sqrt",
+        20: "exp expm1 log log1p logistic pow tanh",
+    }.items()
+    for name in names.split()
+}
 
 
 def on_cpu() -> bool:
@@ -20,19 +33,50 @@ def on_cpu() -> bool:
 
 
 def options(jaxpr: core.Jaxpr) -> dict[str, Any]:
-    """The compiler options for a computation."""
-    wanted = {_LIBRARY_FUSIONS: "LIBRARY_FUSION_TYPE_REDUCE"} if on_cpu() else {}
-    return {name: value for name, value in wanted.items() if _is_supported(name, value)}
+    """The compiler options for a computation. By default XLA hands a library far more than that does well."""
+    wanted: dict[str, Any] = {_LIBRARY_FUSIONS: "LIBRARY_FUSION_TYPE_REDUCE"}
+    if _is_tiny(jaxpr):
+        wanted = {_LIBRARY_FUSIONS: "", "xla_cpu_multi_thread_eigen": False}
+    return {name: value for name, value in wanted.items() if on_cpu() and _is_supported(name, value)}
+
+
+def fused_if_tiny(function: Callable[..., Any], jaxpr: core.Jaxpr) -> Callable[..., Any]:
+    """Makes one kernel of a tiny computation, which then runs on the caller's thread.
+
+    Otherwise each operation is a task for a thread pool, and waking it takes longer than the work.
+    """
+    if not _is_tiny(jaxpr):
+        return function
+    return xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false")
 
 
 def compile_with_spares(function: Callable[..., Any], jaxpr: core.Jaxpr) -> Callable[..., Any]:
     """Compiles `function` with an extra first argument: arrays whose memory its results may take."""
 
     def with_spares(spares: Any, *args: Any) -> Any:
-        return function(*args)
+        return fused_if_tiny(function, jaxpr)(*args)
 
     with_spares.__name__ = function.__name__
     return jax.jit(with_spares, donate_argnums=0, keep_unused=True, compiler_options=options(jaxpr))
+
+
+def _is_tiny(jaxpr: core.Jaxpr) -> bool:
+    return jax.device_count() == 1 and on_cpu() and _work(jaxpr) < _TINY_WORK
+
+
+def _work(jaxpr: core.Jaxpr) -> float:
+    """Roughly the time of a computation as one kernel, in additions. It is infinite if that cannot be made."""
+    total = 0.0
+    for eqn in jaxpr.eqns:
+        name, size = eqn.primitive.name, sum(var.aval.size for var in eqn.outvars)  # type: ignore[attr-defined]
+        if name in ("jit", "custom_jvp_call"):
+            total += sum(map(_work, core.jaxprs_in_params(eqn.params)))
+        elif name == "dot_general":
+            (contracted, _), _ = eqn.params["dimension_numbers"]
+            total += size * math.prod(eqn.invars[0].aval.shape[axis] for axis in contracted) / 8  # type: ignore[attr-defined]
+        else:
+            total += size * _COSTS.get(name, math.inf) if size else 0
+    return total
 
 
 @functools.cache
@@ -53,7 +97,7 @@ def all_finite(arrays: Sequence[Array]) -> Array:
     """
 
     def residue(array: Array) -> Array:
-        if array.ndim < 2:
+        if array.ndim < 2 or array.size < 256:
             return array.ravel()
         rows = array.reshape(math.prod(array.shape[:-1]), array.shape[-1])
         return jax.lax.optimization_barrier(jnp.zeros(len(rows), array.dtype)) @ rows

@@ -69,11 +69,7 @@ class NeuralGeodesic(AbstractModel):
 @compiled
 def curve_velocity_finitediff(curve: NeuralGeodesic, t: Times, *, fdtype: str = "central") -> Points:
     """dγ/dt by "central" or "forward" differences."""
-    t = _times(t, curve)
-    h = difference_step(fdtype, t.dtype)
-    before, span = (t - h, 2 * h) if fdtype == "central" else (t, h)
-    ahead, behind = jnp.split(curve(jnp.concatenate([(t + h).ravel(), before.ravel()])), 2, axis=1)
-    return ((ahead - behind) / span).reshape(len(ahead), *t.shape)
+    return _with_differences(curve, t, fdtype)[1]
 
 
 @compiled
@@ -104,7 +100,18 @@ def loss(
     """The curve's energy, or another `curve_integral`, under the stored metric of `rhvae`."""
     checks.instance(curve, NeuralGeodesic, "curve")
     checks.not_empty(t, "t")
-    return curve_integral(metric_tensor(curve(t), rhvae), curve_velocity(curve, t), t)
+    together = curve_velocity is curve_velocity_finitediff
+    z, velocity = _with_differences(curve, t) if together else (curve(t), curve_velocity(curve, t))
+    return curve_integral(metric_tensor(z, rhvae), velocity, t)
+
+
+def _with_differences(curve: NeuralGeodesic, t: Times, fdtype: str = "central") -> tuple[Points, Points]:
+    """The curve and its finite differences, from one pass through its network."""
+    t = _times(t, curve)
+    h = difference_step(fdtype, t.dtype)
+    points = curve(jnp.concatenate([t.ravel() + shift for shift in (0, h, -h)]))
+    here, ahead, behind = (part.reshape(len(part), *t.shape) for part in jnp.split(points, 3, axis=1))
+    return here, (ahead - behind) / (2 * h) if fdtype == "central" else (ahead - here) / h
 
 
 def _times(t: Any, curve: NeuralGeodesic) -> Times:
