@@ -52,6 +52,17 @@ def tiny_ae():
     return stepper(AEs.train_, tiny_model(), Random.randn(10, 32))
 
 
+def tiny_ae_fit():
+    model, data = tiny_model(), Random.randn(10, 32 * 256)
+    opt = Flux.setup(Flux.Adam(1e-4), model)
+
+    def run():
+        AET.fit(model, data, opt, epochs=4, batchsize=32, progress=False)
+
+    run.steps = 4 * 256
+    return run
+
+
 def wide_ae():
     model = AET.Encoder(Chain(*wide(), Dense(128, 2))) * AET.Decoder(Chain(*wide(2), Dense(128, 8)))
     return stepper(AEs.train_, model, Random.randn(8, 256))
@@ -88,6 +99,10 @@ def infomax_vae():
 def hvae(exact_dynamics=False):
     model = HVAEs.HVAE(wide_vae(), exact_dynamics=exact_dynamics)
     return stepper(HVAEs.train_, model, Random.randn(8, 256), loss_kwargs=FLOW)
+
+
+def hvae_exact():
+    return hvae(exact_dynamics=True)
 
 
 def rhvae():

@@ -46,6 +46,7 @@ def update_(opt: OptimiserState, model: Any, grad: Any) -> tuple[OptimiserState,
     """
     check_state(opt)
     scope.require_eager("update_")
+    opt._store.diverge()  # the gradient may leave arrays out
     if not isinstance(model, eqx.Module | tuple | list | dict):
         raise TypeError(f"model must be a model, as an array cannot change in place, got {checks.describe(model)}")
     _update(opt, model if isinstance(model, eqx.Module) else Box(model), (grad,), not isinstance(model, eqx.Module))
@@ -98,11 +99,14 @@ def descend(
             raise ValueError("an optax transformation updates the whole model that it was set up for, got a part")
         return arrays[position[marker.index]]
 
+    groups = [group for group in store.groups if any(m.index in active for m in jax.tree.leaves(group.parameters))]
     buffers, states, updated = [buffer.value for buffer in store.buffers], {}, {}
-    for rule, markers, places in store.groups:
-        if not any(marker.index in active for marker in jax.tree.leaves(markers)):
-            continue
-        state, x = packing.unpack(places, buffers), jax.tree.map(value, markers)
+    for rule, markers, places in groups:
+        sources = places
+        if store.uniform:
+            rule = groups[0].rule
+            sources = jax.tree.map(lambda own, first: own if own.shape else first, places, groups[0].state)
+        state, x = packing.unpack(sources, buffers), jax.tree.map(value, markers)
         dx = jax.tree.map(lambda marker, array: active.get(marker.index, jnp.zeros_like(array)), markers, x)
         if isinstance(rule, AbstractRule):
             state, step = _with_values(rule, store.hyperparameters.astype(x.dtype)).apply(state, x, dx)
@@ -154,6 +158,7 @@ def thaw_(opt: OptimiserState) -> None:
 
 
 def check_state(opt: Any) -> None:
-    """Requires an optimiser state, as opposed to a bare rule or a model."""
+    """Requires an optimiser state, as opposed to a bare rule or a model, and readies it for a change."""
     if type(opt) is not OptimiserState:
         raise TypeError(f"opt must be the state that Flux.setup(rule, model) returns, got {checks.describe(opt)}")
+    opt.prepare()

@@ -30,15 +30,16 @@ def call_summary(layer: Module, *sizes: Any, sigma: Activation = identity, **opt
     return f"{type(layer).__name__}({', '.join(shown)})"
 
 
-def finished(layer: Any, compute: Callable[[Callable[[Array], Array]], Array]) -> Array:
+def finished(layer: Any, compute: Callable[[Callable[..., Array]], Array]) -> Array:
     """Runs `compute(finish)`, where `finish` adds the bias and activation to a result with features last.
 
-    Only an activation that is known to be elementwise may see that layout. Any other gets Julia's.
+    With `columns=True` they come first. Only an elementwise activation may see a layout of ours. Any other gets Julia's.
     """
     early = is_elementwise(layer.sigma)
 
-    def finish(y: Array) -> Array:
-        y = y + layer.bias if jnp.ndim(layer.bias) else y
+    def finish(y: Array, columns: bool = False) -> Array:
+        if jnp.ndim(layer.bias):
+            y += layer.bias[:, None] if columns else layer.bias
         return layer.sigma(y) if early else y
 
     y = compute(finish)
@@ -88,14 +89,21 @@ class Dense(Module):
         if x.shape[:1] != (n_in,):
             hint = checks.transpose_hint(x.shape, n_in)
             raise ValueError(f"{self.summary()} expects x of shape ({n_in}, ...), got {x.shape}.{hint}")
-        if x.shape[1:] in ((), (1,)):
-            return finished(self, lambda finish: finish(self.weight @ x.ravel()).reshape(-1, *x.shape[1:]))
-        # Samples are rows inside the layer, which is faster. Between layers the transposes cancel.
-        return finished(self, lambda finish: jnp.moveaxis(finish(jnp.moveaxis(x, 0, -1) @ self.weight.T), -1, 0))
+        return finished(self, functools.partial(_product, self.weight, x))
 
     def summary(self) -> str:
         n_out, n_in = np.shape(self.weight) or ("?", "?")
         return call_summary(self, n_in, n_out, sigma=self.sigma, bias=False if self.bias is False else None)
+
+
+def _product(weight: Float[Array, "out in"], x: Float[Array, "in *batch"], finish: Callable[..., Array]) -> Array:
+    """`finish(weight @ x)`, in the layout that XLA's CPU backend runs fastest."""
+    if x.shape[1:] in ((), (1,)):
+        return finish(weight @ x.ravel()).reshape(len(weight), *x.shape[1:])
+    if x.ndim == 2 and x.shape[1] >= 64 and max(weight.shape) >= 384:
+        return finish(weight @ x, columns=True)
+    # Samples are rows inside the layer. Between layers the transposes cancel.
+    return jnp.moveaxis(finish(jnp.moveaxis(x, 0, -1) @ weight.T), -1, 0)
 
 
 class Scale(Module):

@@ -13,8 +13,9 @@ from jaxtyping import Array
 from .._core.arrays import beside
 from .._core.graph import Graph, Path, assign, dotted
 from .._core.guests import number_vector
-from .._core.module import Module, blank, fields_of
+from .._core.module import Module, blank
 from .._core.names import Record, record, record_from
+from .._core.purity import is_trusted
 from . import packing
 from .outline import find, outline
 from .rules import AbstractRule
@@ -52,11 +53,19 @@ class Group(NamedTuple):
     state: Any
 
 
-class Store(Module):
+class _Bookkeeping(Module):
+    """A module with plain methods. Equinox binds each as a pytree, which takes longer than a small step."""
+
+    __getattribute__ = object.__getattribute__
+
+
+class Store(_Bookkeeping):
     """The arrays of a whole optimiser, which all the parts of its state share."""
 
     groups: tuple[Group, ...]
     frozen: frozenset[int] = eqx.field(static=True)
+    uniform: bool = eqx.field(static=True)
+    """Whether all arrays have one rule and one step count. A step then computes what depends on those only once."""
     buffers: tuple[packing.Buffer, ...]
     hyperparameters: Array
     exact: Array
@@ -78,15 +87,34 @@ class Store(Module):
         self.groups = tuple(map(Group, rules, [parameters for _, parameters, _ in entries], states))
         self.frozen = frozen
         self.hyperparameters, self.exact = map(put, _encoded(values))
+        self.uniform = self.is_uniform()
+
+    def is_uniform(self) -> bool:
+        """What `uniform` may be now. The scalars in the state of our own rules depend on the step count alone."""
+        rules, values = [group.rule for group in self.groups], self.values()
+        if self.frozen or not all(
+            isinstance(rule, AbstractRule) and all(map(is_trusted, rule.links())) for rule in rules
+        ):
+            return False
+        kinds = set()
+        for (rule, marker, _), state in zip(self.groups, self.states(), strict=True):
+            positions, structure = jax.tree.flatten(rule)
+            scalars = tuple(leaf.tobytes() for leaf in jax.tree.leaves(state) if not leaf.ndim)
+            kinds.add((structure, values[positions].tobytes(), scalars) if marker.shape != () else marker)
+        return len(kinds) == 1
+
+    def diverge(self) -> None:
+        """Notes that some arrays may be treated differently from others."""
+        if self.uniform:
+            self.uniform = False
 
     def values(self) -> np.ndarray:
         """The hyperparameters."""
-        return np.array(fields_of(self)["exact"]).view(np.float64)
+        return np.array(self.exact).view(np.float64)
 
     def set_values(self, values: np.ndarray) -> None:
         """Changes the hyperparameters, which no program needs to be compiled for."""
-        fields = fields_of(self)
-        fields["hyperparameters"], fields["exact"] = beside(_encoded(values), fields["exact"])
+        vars(self).update(zip(("hyperparameters", "exact"), beside(_encoded(values), self.exact), strict=True))
 
     def states(self) -> list[Any]:
         """The state of each group, as NumPy arrays that stay as they are."""
@@ -97,7 +125,7 @@ def _encoded(values: Any) -> tuple[np.ndarray, np.ndarray]:
     return number_vector(values), np.array(values, np.float64).view(np.uint32)
 
 
-class OptimiserState(Module):
+class OptimiserState(_Bookkeeping):
     """The rule and the moments for each trained array of a model.
 
     It mirrors the model's fields: `opt.vae.encoder` is the part for `model.vae.encoder`, to pass to `freeze_`,
@@ -107,6 +135,7 @@ class OptimiserState(Module):
     __slots__ = ("_parts",)
     _store: Store
     _mirror: Any
+    _is_part: bool = eqx.field(default=False, static=True)
 
     @classmethod
     def of(cls, rule: Any, model: Any) -> "OptimiserState":
@@ -167,11 +196,19 @@ class OptimiserState(Module):
         assign(Graph(store.buffers).slots, [buffer.value for buffer in buffers])
         store.set_values(saved.hyperparameters)
         self.set_frozen(frozenset(m.index for m, frozen in zip(_markers(store), saved.frozen, strict=True) if frozen))
+        if store.uniform != store.is_uniform():
+            store.uniform = not store.uniform
 
     def set_frozen(self, frozen: frozenset[int]) -> None:
         """Sets which parameters of the whole optimiser are frozen."""
         if frozen != self._store.frozen:
             self._store.frozen = frozen
+            self._store.diverge()
+
+    def prepare(self) -> None:
+        """Call before a step or an adjustment, which may concern only a part of the arrays."""
+        if self._is_part:
+            self._store.diverge()
 
     def rule_names(self) -> list[str]:
         """The kinds of rule, without their hyperparameters."""
@@ -205,7 +242,7 @@ class OptimiserState(Module):
         except AttributeError:
             object.__setattr__(self, "_parts", parts := {})
         if key not in parts:
-            parts[key] = blank(OptimiserState, _store=self._store, _mirror=self._mirror[key])
+            parts[key] = blank(OptimiserState, _store=self._store, _mirror=self._mirror[key], _is_part=True)
         return parts[key]
 
     def __iter__(self) -> Iterator["OptimiserState"]:

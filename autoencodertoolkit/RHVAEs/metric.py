@@ -1,8 +1,10 @@
 """The learnt metric: G⁻¹(z) = (1/N) Σᵢ LᵢLᵢᵀ exp(-‖z - cᵢ‖² / T²) + λI, over N centroids."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
@@ -65,6 +67,8 @@ def G_inv(z: Latent, *metric: Any) -> Matrices:
         raise ValueError(f"M must have shape {(n_latent, n_latent, n_centroids)}, got {M.shape}")
     entries = M.reshape(n_latent**2, n_centroids) / n_centroids
 
+    # Computing the weights again for the gradient is faster than storing them.
+    @functools.partial(jax.checkpoint, prevent_cse=False)
     def mean(points: Float[Array, "latent n"]) -> Float[Array, "entries n"]:
         return entries @ jnp.exp(squared_distances(points, centroids) * (-1 / T**2)).T
 

@@ -52,7 +52,9 @@ class Arguments:
                 self.guests += graph.guests
                 nodes.append((MODEL, graph.structure))
             elif tag == ARRAY:
-                if (cls is not np.ndarray or not value.dtype.isbuiltin or value.dtype.hasobject) and not isinstance(value, jax.Array):
+                if (cls is not np.ndarray or not value.dtype.isbuiltin or value.dtype.hasobject) and not isinstance(
+                    value, jax.Array
+                ):
                     value = _plain(value)
                 self.arrays.append(value)
                 self.slots.append(None)

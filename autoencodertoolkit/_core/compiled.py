@@ -47,7 +47,13 @@ def compiled(function: F) -> F:
             data = _with_data(args, names)[0]
             return function(*(jnp.array(x) if type(x) is np.ndarray else x for x in data), **kwargs)
         # Encoding one sample takes microseconds, so a repeat of `model(x)` skips even the cache.
-        if forward := eager and not kwargs and len(args) == 2 and type(x := args[1]) is np.ndarray and tag_of(type(args[0])) == MODULE:
+        if (
+            forward := eager
+            and not kwargs
+            and len(args) == 2
+            and type(x := args[1]) is np.ndarray
+            and tag_of(type(args[0])) == MODULE
+        ):
             graph, signature = Graph.of(args[0]), (function, x.shape, x.dtype)
             known, shortcut = graph.shortcut
             if shortcut and known == signature:

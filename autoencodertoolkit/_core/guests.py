@@ -135,7 +135,9 @@ class Host:
         *constants, scalars = (self.late_input(Constant(position, i, c.shape, c.dtype)) for i, c in enumerate(values))
         constants += [noise.draw(request) for request in traced.requests]
         constants += [scalars[i].astype(dtype) for i, dtype in enumerate(dtypes)]
-        return traced.finish(inner, jax.core.eval_jaxpr(jaxpr, constants, *inner.arrays), traced.result_guests, eager=False)
+        return traced.finish(
+            inner, jax.core.eval_jaxpr(jaxpr, constants, *inner.arrays), traced.result_guests, eager=False
+        )
 
 
 def number_vector(values: Sequence[Any]) -> np.ndarray:

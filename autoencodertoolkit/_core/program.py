@@ -53,7 +53,11 @@ class Program:
         self._borrowed = [] if waits else [n for n, i in enumerate(used) if not (slots[i] and slots[i].watched)]
 
         shapes = arguments.shapes()
-        large = [(n, i) for n, i in enumerate(traced.changed) if shapes[i].size * shapes[i].dtype.itemsize >= recycling.SMALLEST]
+        large = [
+            (n, i)
+            for n, i in enumerate(traced.changed)
+            if shapes[i].size * shapes[i].dtype.itemsize >= recycling.SMALLEST
+        ]
         large = [(n, i) for n, i in large if slots[i].watched and xla.on_cpu()]
         self._made, self._replaced = [n for n, _ in large], [i for _, i in large]
         self._kinds = Structure.of(tuple(shapes[i] for i in self._replaced))

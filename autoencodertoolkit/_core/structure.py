@@ -106,7 +106,11 @@ def builder(node: Node) -> Callable[[Sequence[Any]], Any] | None:
     if node[0] == ARRAY:
         return operator.itemgetter(0)
     flat = node[0] == CONTAINER and all(child[0] == ARRAY for child in node[2])
-    return functools.partial(tuple.__new__, node[1]) if flat and isinstance(node[1], type) and issubclass(node[1], tuple) else None
+    return (
+        functools.partial(tuple.__new__, node[1])
+        if flat and isinstance(node[1], type) and issubclass(node[1], tuple)
+        else None
+    )
 
 
 def _build(node: Node, leaves: tuple[Iterator[Any], ...], modules: list[Any]) -> Any:

@@ -17,7 +17,6 @@ from jax.extend import core
 
 from . import scope, structure
 from .arguments import Arguments
-from .arrays import is_traced
 from .graph import assign_traced, assignments, holders
 from .structure import Node
 

@@ -13,6 +13,7 @@ from jax.extend import core
 from jaxtyping import Array
 
 _LIBRARY_FUSIONS = "xla_cpu_experimental_ynn_fusion_type"
+_LARGE = 2**15  # elements of an input, beyond which the library's matrix products beat XLA's own
 _TINY_WORK = 200_000
 _COSTS = {
     name: cost
@@ -35,7 +36,9 @@ def on_cpu() -> bool:
 def options(jaxpr: core.Jaxpr) -> dict[str, Any]:
     """The compiler options for a computation. By default XLA hands a library far more than that does well."""
     wanted: dict[str, Any] = {_LIBRARY_FUSIONS: "LIBRARY_FUSION_TYPE_REDUCE"}
-    if _is_tiny(jaxpr):
+    if _largest(jaxpr) > _LARGE:
+        wanted[_LIBRARY_FUSIONS] += ",LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+    elif _is_tiny(jaxpr):
         wanted = {_LIBRARY_FUSIONS: "", "xla_cpu_multi_thread_eigen": False}
     return {name: value for name, value in wanted.items() if on_cpu() and _is_supported(name, value)}
 
@@ -61,7 +64,11 @@ def compile_with_spares(function: Callable[..., Any], jaxpr: core.Jaxpr) -> Call
 
 
 def _is_tiny(jaxpr: core.Jaxpr) -> bool:
-    return jax.device_count() == 1 and on_cpu() and _work(jaxpr) < _TINY_WORK
+    return jax.device_count() == 1 and on_cpu() and _largest(jaxpr) <= _LARGE and _work(jaxpr) < _TINY_WORK
+
+
+def _largest(jaxpr: core.Jaxpr) -> int:
+    return max((var.aval.size for var in jaxpr.invars), default=0)  # type: ignore[attr-defined]
 
 
 def _work(jaxpr: core.Jaxpr) -> float:
