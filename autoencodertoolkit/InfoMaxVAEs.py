@@ -44,8 +44,8 @@ class MutualInfoChain(Network, init=False):
 
     @staticmethod
     def from_sizes(
-        size_input: int | Sequence[int], n_latent: int, mlp_neurons: Sequence[int], mlp_activation: Sequence[Activation],
-        output_activation: Activation, *, init: Initialiser = glorot_uniform,
+        size_input: int | Sequence[int], n_latent: int, mlp_neurons: Sequence[int],
+        mlp_activation: Sequence[Activation], output_activation: Activation, *, init: Initialiser = glorot_uniform,
     ) -> tuple[Layer, ...]:  # fmt: skip
         """A linear layer for each input, then dense layers to one number. `size_input` may be an image's shape."""
         n_input = math.prod(size_input) if isinstance(size_input, Sequence) else size_input

@@ -211,7 +211,8 @@ class SplitGaussianLogDecoder(Network, AbstractGaussianLogDecoder, init=False):
     @staticmethod
     def from_sizes(
         n_input: int, n_latent: int, mu_neurons: Sequence[int], mu_activation: Sequence[Activation],
-        logsigma_neurons: Sequence[int], logsigma_activation: Sequence[Activation], *, init: Initialiser = glorot_uniform,
+        logsigma_neurons: Sequence[int], logsigma_activation: Sequence[Activation], *,
+        init: Initialiser = glorot_uniform,
     ) -> tuple[Layer, ...]:  # fmt: skip
         """Two dense stacks. Their lists include the last layer, whose width is taken to be `n_input`."""
         mu = _branch(n_input, n_latent, mu_neurons, mu_activation, init, "mu")

@@ -33,7 +33,7 @@ def call_summary(layer: Module, *sizes: Any, sigma: Activation = identity, **opt
 def finished(layer: Any, compute: Callable[[Callable[..., Array]], Array]) -> Array:
     """Runs `compute(finish)`, where `finish` adds the bias and activation to a result with features last.
 
-    With `columns=True` they come first. Only an elementwise activation may see a layout of ours. Any other gets Julia's.
+    With `columns=True` they come first. An activation that may not be elementwise gets Julia's layout.
     """
     early = is_elementwise(layer.sigma)
 

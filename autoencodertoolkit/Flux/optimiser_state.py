@@ -13,7 +13,7 @@ from jaxtyping import Array
 from .._core.arrays import beside
 from .._core.graph import Graph, Path, assign, dotted
 from .._core.guests import number_vector
-from .._core.module import Module, blank
+from .._core.module import Bookkeeping, blank
 from .._core.names import Record, record, record_from
 from .._core.purity import is_trusted
 from . import packing
@@ -53,13 +53,7 @@ class Group(NamedTuple):
     state: Any
 
 
-class _Bookkeeping(Module):
-    """A module with plain methods. Equinox binds each as a pytree, which takes longer than a small step."""
-
-    __getattribute__ = object.__getattribute__
-
-
-class Store(_Bookkeeping):
+class Store(Bookkeeping):
     """The arrays of a whole optimiser, which all the parts of its state share."""
 
     groups: tuple[Group, ...]
@@ -125,7 +119,7 @@ def _encoded(values: Any) -> tuple[np.ndarray, np.ndarray]:
     return number_vector(values), np.array(values, np.float64).view(np.uint32)
 
 
-class OptimiserState(_Bookkeeping):
+class OptimiserState(Bookkeeping):
     """The rule and the moments for each trained array of a model.
 
     It mirrors the model's fields: `opt.vae.encoder` is the part for `model.vae.encoder`, to pass to `freeze_`,

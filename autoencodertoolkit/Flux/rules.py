@@ -16,7 +16,7 @@ import optax
 from jaxtyping import Array
 
 from .._core import checks
-from .._core.module import Module
+from .._core.module import Bookkeeping
 from .._core.names import ascii_keys, julia_keywords
 from .._core.printing import name_of
 
@@ -37,7 +37,7 @@ def hyperparameter(name: str, value: Any, like: Any) -> Any:
     return tuple(map(float, value)) if np.ndim(like) else float(value)
 
 
-class _RuleType(type(Module)):  # type: ignore[misc]
+class _RuleType(type(Bookkeeping)):  # type: ignore[misc]
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         rule = super().__call__(*args, **ascii_keys(kwargs))
         for field in dataclasses.fields(rule):
@@ -46,7 +46,7 @@ class _RuleType(type(Module)):  # type: ignore[misc]
         return rule
 
 
-class AbstractRule(Module, metaclass=_RuleType):
+class AbstractRule(Bookkeeping, metaclass=_RuleType):
     """How to turn the gradient of an array into a step. Its float fields can change without recompiling."""
 
     def init(self, x: np.ndarray) -> State:

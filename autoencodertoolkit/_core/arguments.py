@@ -37,9 +37,9 @@ class Arguments:
         self.graph: Graph
         self.node: Node = CONTAINER, tuple, self._visit(values)
 
-    def shapes(self) -> list[jax.ShapeDtypeStruct]:
-        """The arrays without their values."""
-        return [jax.ShapeDtypeStruct(a.shape, jax.dtypes.canonicalize_dtype(a.dtype, True)) for a in self.arrays]
+    def avals(self) -> list[jax.core.ShapedArray]:
+        """The arrays without their values or their devices."""
+        return [jax.core.ShapedArray(a.shape, jax.dtypes.canonicalize_dtype(a.dtype, True)) for a in self.arrays]
 
     def _visit(self, values: Iterable[Any]) -> tuple[Node, ...]:
         nodes: list[Node] = []

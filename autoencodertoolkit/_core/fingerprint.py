@@ -12,6 +12,7 @@ import numpy as np
 from jax.extend import core
 
 from .structure import Structure
+from .tracing import rewritten
 
 _RULES = frozenset({"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"})
 _LIBRARIES = (os.path.dirname(jax.__file__) + os.sep, os.path.dirname(os.path.dirname(__file__)) + os.sep)
@@ -29,7 +30,7 @@ def fingerprint(jaxpr: core.Jaxpr) -> tuple[Hashable, list[Any]]:
 
 
 def with_scalars(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.dtype]]:
-    """The jaxpr with its scalar literals appended to its constants, and the dtype of each."""
+    """The jaxpr with its scalar literals appended to its inputs, and the dtype of each."""
     hoisted: list[core.Var] = []
 
     def hoist(atom: Any) -> Any:
@@ -40,7 +41,7 @@ def with_scalars(jaxpr: core.Jaxpr) -> tuple[core.Jaxpr, list[np.dtype]]:
 
     equations = [eqn.replace(invars=[hoist(atom) for atom in eqn.invars]) for eqn in jaxpr.eqns]
     outputs = [hoist(atom) for atom in jaxpr.outvars]
-    jaxpr = jaxpr.replace(constvars=[*jaxpr.constvars, *hoisted], eqns=equations, outvars=outputs)
+    jaxpr = rewritten(jaxpr, [*jaxpr.invars, *hoisted], outputs, equations)
     return jaxpr, [var.aval.dtype for var in hoisted]  # type: ignore[attr-defined]
 
 
@@ -102,11 +103,8 @@ def _is_users(eqn: core.JaxprEqn) -> bool:
 
 
 def _derivative(jaxpr: core.Jaxpr) -> core.ClosedJaxpr:
-    def pullback(constants: list[Any], inputs: list[Any]) -> Any:
-        def total(inputs: list[Any]) -> Any:
-            outputs = jax.core.eval_jaxpr(jaxpr, constants, *inputs)
-            return sum(jnp.sum(y) for y in outputs if jnp.issubdtype(jnp.result_type(y), jnp.floating)) + 0.0
+    def total(inputs: list[Any]) -> Any:
+        outputs = jax.core.eval_jaxpr(jaxpr, (), *inputs)
+        return sum((jnp.sum(y) for y in outputs if jnp.issubdtype(jnp.result_type(y), jnp.floating)), 0.0)
 
-        return jax.grad(total, allow_int=True)(inputs)
-
-    return jax.make_jaxpr(pullback)([var.aval for var in jaxpr.constvars], [var.aval for var in jaxpr.invars])
+    return jax.make_jaxpr(jax.grad(total, allow_int=True))([var.aval for var in jaxpr.invars])

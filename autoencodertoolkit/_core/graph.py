@@ -107,9 +107,9 @@ class Graph:
 
     def _visit_array(self, array: Any, slot: Slot) -> Node:
         dtype = array.dtype
-        if not isinstance(array, jax.Array):
+        if isinstance(array, np.ndarray):
             self._valid, dtype, slot = None, jax.dtypes.canonicalize_dtype(dtype), slot._replace(watched=False)
-        floating = jnp.issubdtype(dtype, jnp.floating)
+        floating = getattr(dtype, "kind", "") == "f" or jnp.issubdtype(dtype, jnp.floating)
         if floating and self.dtype is None:
             self.dtype = dtype
         self.slots.append(slot if floating else slot._replace(trained=False))

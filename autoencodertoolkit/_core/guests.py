@@ -55,7 +55,7 @@ class Site:
 
     function: int
     node: Node
-    shapes: list[jax.ShapeDtypeStruct]
+    avals: list[jax.core.ShapedArray]
     guests: list[Any]
     numbers: list[float]
     passed_on: dict[int, int]
@@ -71,7 +71,7 @@ class Site:
         function = outer.guests[self.function]
         try:
             with scope.training(self.training):
-                traced = trace(function, self.shapes, rebuild, retraced=True)
+                traced = trace(function, self.avals, rebuild, retraced=True)
         except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
             error.add_note(_TRACED_NOTE.format(checks.describe(function)))
             raise
@@ -124,7 +124,7 @@ class Host:
         numbers = {id(number): i for i, number in enumerate(self.numbers)}
         passed_on = {i: numbers[id(array)] for i, array in enumerate(inner.arrays) if id(array) in numbers}
         site = Site(
-            index, inner.node, inner.shapes(), refer(inner.guests), inner.numbers, passed_on, scope.training.value
+            index, inner.node, inner.avals(), refer(inner.guests), inner.numbers, passed_on, scope.training.value
         )
         self.sites.append(site)
         if position == len(self.visits):
@@ -134,10 +134,9 @@ class Host:
         jaxpr, dtypes = with_scalars(traced.jaxpr)
         *constants, scalars = (self.late_input(Constant(position, i, c.shape, c.dtype)) for i, c in enumerate(values))
         constants += [noise.draw(request) for request in traced.requests]
-        constants += [scalars[i].astype(dtype) for i, dtype in enumerate(dtypes)]
-        return traced.finish(
-            inner, jax.core.eval_jaxpr(jaxpr, constants, *inner.arrays), traced.result_guests, eager=False
-        )
+        hoisted = [scalars[i].astype(dtype) for i, dtype in enumerate(dtypes)]
+        outputs = jax.core.eval_jaxpr(jaxpr, (), *constants, *inner.arrays, *hoisted)
+        return traced.finish(inner, outputs, traced.result_guests, eager=False)
 
 
 def number_vector(values: Sequence[Any]) -> np.ndarray:

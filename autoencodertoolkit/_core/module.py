@@ -1,6 +1,7 @@
 """`Module`: an Equinox module that changes in place, as a Flux model does."""
 
 import dataclasses
+import functools
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import equinox as eqx
@@ -94,14 +95,21 @@ class Module(eqx.Module):
             Latest.edit = object()
 
 
+class Bookkeeping(Module):
+    """A module that holds no weights, with plain methods: Equinox takes longer to bind one than a small step runs."""
+
+    __getattribute__ = object.__getattribute__
+
+
 def fields_of(module: Any) -> dict[str, Any]:
     """The live fields of a module, read without marking its arrays as handed out."""
     return _lookup(module, "__dict__")
 
 
-def field_names(cls: Any) -> list[str]:
+@functools.lru_cache(maxsize=1024)
+def field_names(cls: Any) -> tuple[str, ...]:
     """The declared fields of a module type, in order."""
-    return [field.name for field in dataclasses.fields(cls)]
+    return tuple(field.name for field in dataclasses.fields(cls))
 
 
 def blank(cls: type[M], /, **fields: Any) -> M:

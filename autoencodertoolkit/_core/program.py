@@ -36,12 +36,12 @@ class Program:
         jaxpr, slots = traced.jaxpr, arguments.slots
         outputs = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
         read = outputs | {atom for eqn in jaxpr.eqns for atom in eqn.invars if isinstance(atom, core.Var)}
-        used = [i for i, var in enumerate(jaxpr.invars) if var in read]
+        used = [i for i, var in enumerate(traced.arrays) if var in read]
 
         def evaluate(late: Sequence[Any], arrays: Sequence[Any]) -> list[Any]:
             given = dict(zip(used, arrays, strict=True))
-            inputs = [given.get(i) for i in range(len(jaxpr.invars))]
-            return jax.core.eval_jaxpr(jaxpr, [*traced.constants, *late], *inputs)
+            inputs = [given.get(i) for i in range(len(traced.arrays))]
+            return jax.core.eval_jaxpr(jaxpr, (), *traced.constants, *late, *inputs)
 
         evaluate.__name__ = name
         self.used, self.evaluate = used, evaluate
@@ -52,15 +52,15 @@ class Program:
         waits = traced.errors and outputs.isdisjoint(jaxpr.invars)
         self._borrowed = [] if waits else [n for n, i in enumerate(used) if not (slots[i] and slots[i].watched)]
 
-        shapes = arguments.shapes()
+        avals = arguments.avals()
         large = [
             (n, i)
             for n, i in enumerate(traced.changed)
-            if shapes[i].size * shapes[i].dtype.itemsize >= recycling.SMALLEST
+            if avals[i].size * avals[i].dtype.itemsize >= recycling.SMALLEST
         ]
         large = [(n, i) for n, i in large if slots[i].watched and xla.on_cpu()]
         self._made, self._replaced = [n for n, _ in large], [i for _, i in large]
-        self._kinds = Structure.of(tuple(shapes[i] for i in self._replaced))
+        self._kinds = Structure.of(tuple(avals[i] for i in self._replaced))
 
     @functools.cached_property
     def _executable(self) -> Callable[..., list[Any]]:
@@ -137,7 +137,7 @@ def build_program(
         guests = (Guest(host, index) for index in range(len(arguments.guests)))
         return structure.build(arguments.node, arrays, guests, host.numbers or arguments.numbers)
 
-    traced = trace(function, arguments.shapes(), rebuild, retraced=False)
+    traced = trace(function, arguments.avals(), rebuild, retraced=False)
     sites = host.sites
     vars(host).clear()  # JAX's caches may keep a guest, which must not keep the caller's models
     return Program(traced, arguments, function.__name__), sites

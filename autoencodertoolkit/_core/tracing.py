@@ -14,6 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
+from jax.extend.linear_util import wrap_init
+from jax.interpreters.partial_eval import trace_to_jaxpr_dynamic
 
 from . import scope, structure
 from .arguments import Arguments
@@ -33,7 +35,7 @@ class Traced:
     """A pure function `(constants, late inputs, arrays) -> (new arrays, results, status)`.
 
     Attributes:
-        jaxpr: Its `constvars` are the constants followed by the late inputs.
+        jaxpr: Its inputs are those three, in that order.
         requests: What each late input is.
         changed: The indices of the arrays that it replaces.
         result: The structure of its result.
@@ -50,6 +52,11 @@ class Traced:
     result_numbers: int
     result_guests: list[Any]
     errors: tuple[tuple[type[Exception], str], ...]
+
+    @property
+    def arrays(self) -> Sequence[core.Var]:
+        """The inputs that stand for the arrays among its arguments."""
+        return self.jaxpr.invars[len(self.constants) + len(self.requests) :]
 
     @functools.cached_property
     def builder(self) -> Callable[[Sequence[Any]], Any] | None:
@@ -86,7 +93,7 @@ class Traced:
 
 def trace(
     function: Callable[..., Any],
-    shapes: Sequence[jax.ShapeDtypeStruct],
+    avals: Sequence[jax.core.ShapedArray],
     rebuild: Callable[[Sequence[Any], Callable[[Request], Any]], tuple[Any, ...]],
     *,
     retraced: bool,
@@ -95,7 +102,7 @@ def trace(
 
     Args:
         function: What to call.
-        shapes: Those of the arrays among its arguments.
+        avals: The types of the arrays among its arguments.
         rebuild: Makes its `(*args, kwargs)` from the traced arrays and a function that adds a late input.
         retraced: Whether this trace is repeated on every call.
     """
@@ -126,12 +133,21 @@ def trace(
         found.update(result=result.node[2][0], result_numbers=len(result.numbers), result_guests=result.guests)
         return [*changed.values(), *result.arrays, *result.numbers, *_status(checks)]
 
-    closed = jax.make_jaxpr(flat)(*shapes)
-    jaxpr = closed.jaxpr
-    late = [eqn.outvars[0] for eqn in jaxpr.eqns if eqn.primitive is _input_p]
+    # `jax.make_jaxpr` would do the same, after setting up a `jit` that takes longer than a small trace.
+    jaxpr, _, constants = trace_to_jaxpr_dynamic(wrap_init(flat, debug_info=_debug_info(function)), avals)
+    inputs = [*jaxpr.constvars, *jaxpr.invars]
+    inputs[len(constants) : len(constants)] = [eqn.outvars[0] for eqn in jaxpr.eqns if eqn.primitive is _input_p]
     equations = [eqn for eqn in jaxpr.eqns if eqn.primitive is not _input_p]
-    jaxpr = jaxpr.replace(constvars=[*jaxpr.constvars, *late], eqns=equations) if late else jaxpr
-    return Traced(jaxpr, closed.consts, tuple(requests), **found)
+    return Traced(rewritten(jaxpr, inputs, jaxpr.outvars, equations), constants, tuple(requests), **found)
+
+
+def rewritten(jaxpr: core.Jaxpr, inputs: Sequence[Any], outputs: Sequence[Any], equations: Sequence[Any]) -> core.Jaxpr:
+    """A jaxpr like the given one, in which constants are inputs like any other."""
+    return core.Jaxpr([], inputs, outputs, equations, jaxpr.effects, jaxpr.debug_info.with_unknown_names())
+
+
+def _debug_info(function: Any) -> core.DebugInfo:
+    return core.DebugInfo("a compiled call", getattr(function, "__name__", "function"), None, None)
 
 
 def _status(checks: list[scope.Check]) -> list[Any]:

@@ -18,7 +18,8 @@ _TINY_WORK = 200_000
 _COSTS = {
     name: cost
     for cost, names in {
-        0: "broadcast_in_dim convert_element_type optimization_barrier reshape slice split squeeze stop_gradient transpose",
+        0: "broadcast_in_dim convert_element_type optimization_barrier reshape slice split squeeze stop_gradient "
+        "transpose",
         1: "abs add add_any and concatenate eq ge gt integer_pow iota is_finite le lt max min mul ne neg not or pad "
         "reduce_and reduce_max reduce_sum select_n sign square stack sub unstack",
         2: "div rsqrt sqrt",
