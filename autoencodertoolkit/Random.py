@@ -49,7 +49,12 @@ def sample(values: Data, n: int | None = None, *, replace: bool = True, key: Key
     count = 1 if n is None else checks.integer(n, "n", least=0)
     if count > values.size and not (replace and values.size):
         raise ValueError(f"n must be at most the number of values, {values.size}, got {count}")
-    return _take(values, noise.generator(key).choice(values.size, n, replace=replace))
+    with noise.using(key):
+        if replace:
+            index = noise.draw(noise.Draw("bits", (count,), np.dtype(np.uint32))) % max(values.size, 1)
+        else:
+            index = noise.permutation(values.size)[:count]
+    return _take(values, index[0] if n is None else index)
 
 
 def _floats(kind: Any, shape: tuple[Any, ...], key: Key) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from ._core import checks, noise, scope
-from ._core.arrays import Data
+from ._core.arrays import Data, as_float
 from ._core.autodiff import value_and_gradient
 from ._core.compiled import compiled
 from ._core.graph import Path
@@ -38,7 +38,8 @@ class AbstractModel(Module):
 
     def objective(self, batch: Batch, loss_function: Loss | None, loss_kwargs: dict[str, Any]) -> Scalar:
         """Calls a user's loss function, or else the default."""
-        return (loss_function or type(self).loss)(self, *batch, **loss_kwargs)
+        checks.function(function := type(self).loss if loss_function is None else loss_function, "loss_function")
+        return function(self, *batch, **loss_kwargs)
 
     def step(self, opt: OptimiserState, batch: Batch, *loss: Any) -> tuple[Scalar, ...]:
         """Changes a traced model by one step, and returns its losses. `loss` is passed on to `objective`."""
@@ -74,9 +75,9 @@ def penalty(outputs: Any, reg_function: Loss | None, reg_kwargs: Options, reg_st
 
 def target(x_in: Data, x_out: Data | None = None) -> Array:
     """What a loss compares with: `x_out`, or without one the input itself."""
-    checks.not_empty(x_in, "x")
-    x = x_in if x_out is None else x_out
-    checks.instance(x, jax.Array, "x" if x_out is None else "x_out", "an array")
+    for argument, x in (("x", x_in), ("x_out", x_in if x_out is None else x_out)):
+        checks.instance(x, jax.Array, argument, "an array")
+        checks.not_empty(x, argument)
     return x
 
 
@@ -112,7 +113,7 @@ def train(
 
 def explained(error: FloatingPointError, batch: Batch) -> FloatingPointError:
     """The error of a step that was not finite, with its likely cause."""
-    bad = any(not np.isfinite(np.asarray(x, float)).all() for x in batch if not isinstance(x, Module))
+    bad = any(not np.isfinite(as_float(x)).all() for x in batch if hasattr(x, "__array__") or isinstance(x, list))
     cause = "The data holds NaN or Inf." if bad else "A smaller learning rate or step size may help."
     return FloatingPointError(f"{error}. {cause}")
 

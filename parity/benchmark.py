@@ -3,7 +3,9 @@
 Usage: python -m parity.benchmark [NAME...]
 """
 
+import contextlib
 import functools
+import importlib
 import multiprocessing
 import re
 import shutil
@@ -13,7 +15,6 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-ROUNDS, SECONDS = 5, 0.5
 # The ratio to PyTorch that each workload must reach, and its peer if that has another name.
 TARGETS = {
     "tiny-ae": 4.5, "wide-ae": 1.5, "mlp-vae": 1.7, "conv-vae": 1.3, "mmd-vae": 2, "infomax-vae": 2, "hvae": 2,
@@ -22,38 +23,39 @@ TARGETS = {
 PEERS = {"tiny-ae-fit": "tiny-ae", "hvae-exact": "hvae"}
 
 
-@functools.cache
-def workload(module, name):
+@functools.lru_cache(1)
+def workload(module, name, *arguments):
     """A function to time, after its first call, with the seconds that this took."""
-    step = getattr(__import__(f"parity.{module}", fromlist=["_"]), name.replace("-", "_"))()
+    step = getattr(importlib.import_module(f"parity.{module}"), name.replace("-", "_"))(*arguments)
     start = time.perf_counter()
     step()
     return step, time.perf_counter() - start
 
 
-def one_round(module, name):
+def one_round(spec, seconds):
     """The mean milliseconds of a step, and the seconds of the first call."""
-    step, first = workload(module, name)
+    step, first = workload(*spec)
     start, calls = time.perf_counter(), 0
-    while time.perf_counter() - start < SECONDS:
+    while time.perf_counter() - start < seconds:
         step()
         calls += 1
     return 1000 * (time.perf_counter() - start) / (calls * getattr(step, "steps", 1)), first
 
 
-def race(ours, theirs):
-    """The best round of each (module, name), and our first call.
-
-    Each side has a fresh process, so that neither inherits the other's heap or threads. Their rounds alternate,
-    so that both see the same machine.
-    """
+@contextlib.contextmanager
+def two_processes():
+    """A fresh process for each side, so that neither inherits the other's heap or threads."""
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, context) as left, ProcessPoolExecutor(1, context) as right:
-        rounds = [
-            (left.submit(one_round, *ours).result(), right.submit(one_round, *theirs).result()) for _ in range(ROUNDS)
-        ]
-    (time_here, first), (time_there, _) = map(min, zip(*rounds, strict=True))
-    return time_here, time_there, first
+        yield left, right
+
+
+def race(processes, *specs, seconds=0.5):
+    """The best of five rounds for each side, and our first call. Rounds alternate, so both see the same machine."""
+    sides = list(zip(processes, specs, strict=True))
+    rounds = [[process.submit(one_round, spec, seconds).result() for process, spec in sides] for _ in range(5)]
+    (ours, first), (theirs, _) = map(min, zip(*rounds, strict=True))
+    return ours, theirs, first
 
 
 def julia_times(names):
@@ -76,7 +78,8 @@ def main(names):
     print("|---" * (6 + bool(julia)) + "|")
     for name in names:
         peer = PEERS.get(name, name)
-        ours, theirs, first = race(("workloads", name), ("torch_peer", peer))
+        with two_processes() as processes:
+            ours, theirs, first = race(processes, ("workloads", name), ("torch_peer", peer))
         target = f"{TARGETS[name]}{'' if theirs / ours >= TARGETS[name] else ', missed'}"
         row = f"| {name} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.2f} | {target} | {first:.1f} |"
         print(row + (f" {julia[peer] / ours:.2f} |" if peer in julia else ""), flush=True)

@@ -75,9 +75,7 @@ def _follow(tree: Any, path: Path) -> Any:
     return tree
 
 
-def descend(
-    opt: OptimiserState, model: Any, gradients: Sequence[Array | None], part: Path = (), loss: Any = 0.0
-) -> None:
+def descend(opt: OptimiserState, model: Any, gradients: Sequence[Any], part: Path = (), loss: Any = 0.0) -> None:
     """Applies the rules inside a compiled call, which fails unless the loss and the gradient are finite.
 
     Args:
@@ -100,7 +98,9 @@ def descend(
         return arrays[position[marker.index]]
 
     groups = [group for group in store.groups if any(m.index in active for m in jax.tree.leaves(group.parameters))]
-    buffers, states, updated = [buffer.value for buffer in store.buffers], {}, {}
+    buffers = [buffer.value for buffer in store.buffers]
+    states: dict[packing.Place, Array] = {}
+    updated: dict[int, Array] = {}
     for rule, markers, places in groups:
         sources = places
         if store.uniform:

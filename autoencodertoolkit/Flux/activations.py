@@ -114,7 +114,7 @@ def softsign(x: ArrayLike) -> Array:
 @_elementwise
 def softshrink(x: ArrayLike, lambda_: float = 0.5) -> Array:
     """x moved towards zero by at most λ."""
-    return x - jnp.clip(x, -lambda_, lambda_)
+    return jnp.subtract(x, jnp.clip(x, -lambda_, lambda_))
 
 
 @_elementwise
@@ -162,13 +162,13 @@ def hardtanh(x: ArrayLike) -> Array:
 @_elementwise
 def tanhshrink(x: ArrayLike) -> Array:
     """x - tanh(x)."""
-    return x - jnp.tanh(x)
+    return jnp.subtract(x, jnp.tanh(x))
 
 
 @_elementwise
 def lisht(x: ArrayLike) -> Array:
     """x·tanh(x)."""
-    return x * jnp.tanh(x)
+    return jnp.multiply(x, jnp.tanh(x))
 
 
 @_elementwise

@@ -115,6 +115,7 @@ class Scale(Module):
 
     @julia_keywords
     def __init__(self, *args: Any, sigma: Activation = identity, bias: Any = True, init: Initialiser = ones32) -> None:
+        rest: list[Any]
         *rest, self.sigma = args if callable(args[-1]) else (*args, sigma)
         if np.ndim(rest[0]):
             scale, bias = rest if len(rest) > 1 else (rest[0], bias)
@@ -162,7 +163,7 @@ class _Layers(Module):
 def _collect(layers: tuple[Any, ...], named: dict[str, Layer]) -> tuple[Layer, ...]:
     if layers and named:
         raise TypeError("layers must be all named or all unnamed, got both kinds")
-    given = named or (layers[0] if len(layers) == 1 and isinstance(layers[0], tuple | list | dict) else layers)
+    given: Any = named or (layers[0] if len(layers) == 1 and isinstance(layers[0], tuple | list | dict) else layers)
     collected = record_from(given) if isinstance(given, dict) or hasattr(given, "_fields") else tuple(given)
     for position, layer in enumerate(collected):
         checks.function(layer, f"layer {position}")

@@ -170,7 +170,7 @@ class ConvTranspose(_Convolution):
     @compiled
     def __call__(self, x: Float[Array, "*spatial in batch"]) -> Float[Array, "*result out batch"]:
         check_image(self, x, (1,) * len(self.stride), self._channels()[0])
-        geometry = self._geometry() | {"outpad": self.outpad}
+        geometry: dict[str, Any] = self._geometry() | {"outpad": self.outpad}
         return finished(self, lambda finish: _convolution.conv_transpose(x, self.weight, finish, **geometry))
 
     def _weight_axes(self, pair: tuple[int, ...]) -> tuple[int, ...]:

@@ -66,7 +66,7 @@ def truncated_normal(
     """Normal, conditioned on lying between `lo` and `hi`."""
     from scipy.stats import truncnorm
 
-    return truncnorm.rvs((lo - mean) / std, (hi - mean) / std, mean, std, dims, rng)
+    return truncnorm.rvs((lo - mean) / std, (hi - mean) / std, mean, std, size=dims, random_state=rng)
 
 
 @_initialiser

@@ -270,8 +270,8 @@ def _markers(store: Store) -> list[Parameter]:
 
 
 def _without_repeats(mirror: Any) -> Any:
-    seen: set[Parameter] = set()
-    return jax.tree.map(lambda marker: () if marker in seen else seen.add(marker) or marker, mirror)
+    unseen = {marker: marker for marker in jax.tree.leaves(mirror)}
+    return jax.tree.map(lambda marker: unseen.pop(marker, ()), mirror)
 
 
 def _shape_of(state: Any) -> tuple[int, ...] | None:

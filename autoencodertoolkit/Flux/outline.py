@@ -17,7 +17,7 @@ def outline(node: Any, leaf: Callable[[Any], Any]) -> Any:
         skipped = getattr(node, "auxiliary", ())
         names = (name for name in field_names(type(node)) if name not in skipped)
         return record_from({name: outline(getattr(node, name), leaf) for name in names})
-    if structure.tag_of(type(node)) == structure.CONTAINER:  # type: ignore[arg-type]
+    if structure.tag_of(type(node)) == structure.CONTAINER:
         kind, values = structure.split(node)
         mapped = [outline(value, leaf) for value in values]
         return structure.join(kind, mapped) if isinstance(node, tuple | list | dict) else tuple(mapped)

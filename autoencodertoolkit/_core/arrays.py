@@ -25,7 +25,7 @@ def float_type(value: Any) -> np.dtype:
 def numbers(value: Data, argument: str) -> np.ndarray:
     """`value` as a NumPy array of real numbers, without a copy if it is one. Missing values become NaN."""
     if np.ma.isMaskedArray(value):
-        value = value.astype(float).filled(np.nan)
+        value = np.ma.filled(value.astype(float), np.nan)
     try:
         array = np.asarray(value)
         array = array.astype(float) if array.dtype == object else array

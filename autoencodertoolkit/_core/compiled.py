@@ -6,7 +6,7 @@ import itertools
 import threading
 import types
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,7 @@ from .names import ascii_keys
 from .program import Program, build_program
 from .structure import ARRAY, MODULE, tag_of
 
-F = TypeVar("F", bound=Callable[..., Any])
+R = TypeVar("R")
 
 CACHE_SIZE = 512
 _FLOAT32 = np.dtype(np.float32)
@@ -32,7 +32,7 @@ _cache: dict[Hashable, Any] = {}
 """Leads from a call's structure to its `Program`, through one `Site` for each user's function to trace."""
 
 
-def compiled(function: F) -> F:
+def compiled(function: Callable[..., R]) -> Callable[..., R]:
     """Runs `function` as one program, compiled once for each structure of its arguments.
 
     Inside, arrays and floats are traced, models may be assigned to, and noise may be drawn. Positional
@@ -63,7 +63,7 @@ def compiled(function: F) -> F:
             graph.shortcut = signature, program.shortcut(arguments)
         return program.run(arguments, visits, eager)
 
-    return cast(F, call)
+    return call
 
 
 def prepare(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Program, Arguments, list[Visit]]:

@@ -82,7 +82,7 @@ def _describe(jaxpr: core.Jaxpr, scalars: list[Any] | None) -> tuple[Hashable, b
 def _parameter(value: Any) -> tuple[Hashable, bool]:
     if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
         if (known := _nested.get(value)) is None:
-            key, custom = _describe(getattr(value, "jaxpr", value), None)
+            key, custom = _describe(value.jaxpr if isinstance(value, core.ClosedJaxpr) else value, None)
             constants = tuple(map(_digest, getattr(value, "consts", ())))
             known = _nested[value] = Structure.of((key, constants)), custom
         return known

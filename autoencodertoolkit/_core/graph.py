@@ -119,7 +119,8 @@ class Graph:
         if id(module) in seen:
             return SHARED, seen[id(module)]
         seen[id(module)] = len(seen)
-        cls, fields = type(module), fields_of(module)
+        cls: Any = type(module)
+        fields = fields_of(module)
         ours = issubclass(cls, Module)
         fixed = cls.untrained + cls.auxiliary if ours else ()
         names = tuple(name for name in field_names(cls) if name in fields)

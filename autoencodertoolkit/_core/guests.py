@@ -75,9 +75,9 @@ class Site:
         except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
             error.add_note(_TRACED_NOTE.format(checks.describe(function)))
             raise
-        key, scalars = fingerprint(traced.jaxpr)
+        computation, scalars = fingerprint(traced.jaxpr)
         constants = [c if isinstance(c, jax.Array) else np.array(c) for c in traced.constants]
-        key = key, traced.requests, traced.changed, traced.result, traced.errors
+        key = computation, traced.requests, traced.changed, traced.result, traced.errors
         return Visit(traced, key, [*constants, number_vector(scalars)])
 
 

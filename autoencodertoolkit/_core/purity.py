@@ -40,8 +40,11 @@ def pure(function: F) -> F:
 
 def is_trusted(function: Any) -> bool:
     """Whether `function` is ours or a JAX library's."""
-    module = getattr(function, "__module__", None) or ""
-    return type(function) is not Pure and module.partition(".")[0] in _TRUSTED
+    # `functools.wraps` copies `__module__`, so a function must also have been written in a trusted one.
+    modules = [getattr(function, "__module__", None)]
+    if type(function) is types.FunctionType:
+        modules.append(function.__globals__.get("__name__"))
+    return type(function) is not Pure and all(str(module).partition(".")[0] in _TRUSTED for module in modules)
 
 
 def _token(function: Callable[..., Any]) -> Hashable:

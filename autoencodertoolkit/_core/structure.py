@@ -48,8 +48,7 @@ class Structure:
         return cls._known.setdefault(node, fresh)
 
 
-@functools.lru_cache(maxsize=1024)
-def tag_of(cls: type) -> int:
+def _tag_of(cls: type) -> int:
     """The tag for instances of `cls`. GUEST still needs `guest_node` to look at the instance."""
     if issubclass(cls, eqx.Module):
         # A function under `eqx.filter_jit` is a module whose fields only Equinox can interpret.
@@ -63,6 +62,9 @@ def tag_of(cls: type) -> int:
     if issubclass(cls, tuple | functools.partial) or jax.tree_util.is_tree_node(cls):
         return CONTAINER
     return GUEST
+
+
+tag_of: Callable[[type], int] = functools.lru_cache(maxsize=1024)(_tag_of)
 
 
 def guest_node(guest: Any, guests: list[Any]) -> Node:

@@ -51,7 +51,9 @@ def fused_if_tiny(function: Callable[..., Any], jaxpr: core.Jaxpr) -> Callable[.
     """
     if not _is_tiny(jaxpr):
         return function
-    return xla_metadata_call(function, xla_cpu_small_call="true", inlineable="false")
+    # XLA aborts on a kernel with a parameter that nothing reads, so each is also a result.
+    kernel = xla_metadata_call(lambda *args: (function(*args), args), xla_cpu_small_call="true", inlineable="false")
+    return lambda *args: kernel(*args)[0]
 
 
 def compile_with_spares(function: Callable[..., Any], jaxpr: core.Jaxpr) -> Callable[..., Any]:
@@ -83,7 +85,7 @@ def _work(jaxpr: core.Jaxpr) -> float:
             (contracted, _), _ = eqn.params["dimension_numbers"]
             total += size * math.prod(eqn.invars[0].aval.shape[axis] for axis in contracted) / 8  # type: ignore[attr-defined]
         else:
-            total += size * _COSTS.get(name, math.inf) if size else 0
+            total += size * _COSTS.get(name, math.inf) if size else math.inf
     return total
 
 

@@ -19,10 +19,10 @@ _ELEMENTS = 2**22
 
 
 class Stack(NamedTuple):
-    """For `x`, or for `x_in` and `x_out`, batches along the first axis, of which the first `count` are real."""
+    """For `x`, or for `x_in` and `x_out`, batches along the first axis, of which the first `steps` are real."""
 
     arrays: list[np.ndarray]
-    count: int
+    steps: int
 
 
 class Batches:
@@ -53,6 +53,15 @@ class Batches:
 
     def __iter__(self) -> Iterator[Stack]:
         return self._gathered() if self.arrays else self._collected()
+
+    def hint(self) -> str:
+        """What to add to an error about shapes, which only saw one batch."""
+        if not self.arrays:
+            return ""
+        shape, name = self.arrays[0].shape, self.argument
+        return f" {name} has shape {shape}, with samples on the last axis." + f" For rows, pass {name}.T." * (
+            len(shape) == 2
+        )
 
     def _parts(self, batch: Any) -> tuple[Any, ...]:
         parts = tuple(batch) if isinstance(batch, tuple | list) and not _is_array(batch) else (batch,)

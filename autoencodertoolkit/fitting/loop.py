@@ -83,6 +83,8 @@ def fit(
     held_out = None
     if validation is not None:
         held_out = Batches(validation, "validation", *sizes, batchsize=batchsize, shuffle=False, partial=True)
+        if training.arrays and held_out.arrays and training.arrays[0].shape[:-1] != held_out.arrays[0].shape[:-1]:
+            raise ValueError(f"validation must have the features of data.{training.hint()}{held_out.hint()}")
 
     run = Run(model, opt)
     hosts.start(run, checkpoint, mesh)
@@ -90,7 +92,8 @@ def fit(
     if len(history.val_loss) != (0 if held_out is None else len(history.train_loss)):
         raise ValueError(f"validation must be given to all runs of checkpoint {checkpoint} or to none, got both")
     total, initial = (training.steps and training.steps * n for n in (epochs, len(history.train_loss)))
-    with tqdm(total=total, initial=initial or 0, unit="step", disable=not (progress and leader)) as bar:
+    quiet = {} if progress and leader else {"disable": True}  # `disable=False` would override TQDM_DISABLE
+    with tqdm(total=total, initial=initial or 0, unit="step", **quiet) as bar:
         for epoch in range(len(history.train_loss) + 1, epochs + 1):
             if patience and epoch - history.best_epoch > patience:
                 break
@@ -129,6 +132,10 @@ def _mean(
             losses = repeat(function, fixed, arrays, count, mesh)
         except FloatingPointError as error:
             raise explained(error, tuple(arrays)) from None
+        except ValueError as error:
+            if "shape" in str(error):
+                error.args = (f"{error}{batches.hint()}",)
+            raise
         total += losses.sum(dtype=float) * arrays[0].shape[-1]
         samples += count * arrays[0].shape[-1]
         report(count)
