@@ -5,6 +5,7 @@ Images are `(W, H, C, N)`, as in Julia, and are shown upright. For flattened ima
 
 from typing import TYPE_CHECKING, Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from ._core import checks
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 __all__ = ["latent", "losses", "manifold", "metric_volume", "reconstructions"]
 
 Limits = tuple[float, float] | tuple[tuple[float, float], tuple[float, float]]
+Extent = tuple[float, float, float, float]
+
 _MOST_CLASSES = 20
 
 
@@ -31,7 +34,7 @@ def losses(history: History, *, ax: "Axes | None" = None) -> "Axes":
         if len(values):
             ax.plot(np.arange(1, len(values) + 1), values, marker="." if len(values) < 30 else None, label=label)
     ax.set(xlabel="epoch", ylabel="loss")
-    ax.locator_params(axis="x", integer=True)
+    ax.locator_params(axis="x", integer=True, min_n_ticks=1)
     ax.legend()
     return ax
 
@@ -43,17 +46,18 @@ def reconstructions(
 
     Images stand above their reconstructions. Other data is drawn as points, with its reconstruction as a line.
     """
-    x = numbers(x, "x")
-    x = (x[:, None] if x.ndim == 1 else x)[..., : checks.integer(n, "n")]
+    x = _batch(x)[..., : checks.integer(n, "n")]
     decoded, ax = _decoded(model, first_of(encode(model, x))), _axes(ax)
     if shape is None and x.ndim == 2:
         for index, (data, reconstruction) in enumerate(zip(x.T, decoded.T, strict=True)):
             ax.plot(data, ".", color=f"C{index}", label=None if index else "data")
             ax.plot(reconstruction, color=f"C{index}", linewidth=1, label=None if index else "reconstruction")
         ax.set(xlabel="feature", ylabel="value")
+        ax.locator_params(axis="x", integer=True)
         ax.legend()
         return ax
-    _mosaic(ax, np.concatenate([_images(x, shape), _images(decoded, shape or x.shape[:-1])]), 2, (0, x.shape[-1], 2, 0))
+    shape = x.shape[:-1] if shape is None else shape
+    _mosaic(ax, np.concatenate([_images(x, shape), _images(decoded, shape)]), 2, (0, x.shape[-1], 2, 0))
     ax.set_xticks([])
     ax.set_yticks([0.5, 1.5], ["data", "decoded"])
     return ax
@@ -66,36 +70,46 @@ def latent(
 
     Up to 20 distinct labels get a legend, and more a colour bar. A single dimension is drawn against the index.
     """
-    z, ax = first_of(encode(model, x)), _axes(ax)
-    points = (z[0], np.arange(z.shape[1])) if len(z) == 1 else tuple(z[checks.axis(dim, len(z))] for dim in dims)
+    if np.shape(dims) != (2,):
+        raise ValueError(f"dims must be two latent dimensions, such as (1, 2), got {dims}")
+    z, ax = first_of(encode(model, _batch(x))), _axes(ax)
+    across, up = (z[0], np.arange(z.shape[1])) if len(z) == 1 else (z[checks.axis(dim, len(z))] for dim in dims)
     ax.set(xlabel=f"$z_{{{dims[0]}}}$", ylabel="sample" if len(z) == 1 else f"$z_{{{dims[1]}}}$")
     style: dict[str, Any] = {"s": float(np.clip(10_000 / z.shape[1], 2, 16)), "linewidths": 0}
     if labels is None:
-        ax.scatter(*points, **style)
+        ax.scatter(across, up, **style)
         return ax
     labels = np.asarray(labels)
     if labels.shape != z.shape[1:]:
         raise ValueError(f"labels must have one entry for each of the {z.shape[1]} samples, got shape {labels.shape}")
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) > _MOST_CLASSES:
-        ax.figure.colorbar(ax.scatter(*points, c=labels if labels.dtype.kind in "fiu" else codes, **style), ax=ax)
+        ax.figure.colorbar(ax.scatter(across, up, c=labels if labels.dtype.kind in "fiu" else codes, **style), ax=ax)
         return ax
     count = 10 if len(classes) <= 10 else 20
-    dots = ax.scatter(*points, c=codes, cmap=f"tab{count}", vmin=-0.5, vmax=count - 0.5, **style)
-    ax.legend(dots.legend_elements(num=None)[0], map(str, classes), fontsize="small", ncols=2, columnspacing=0.5)
+    dots = ax.scatter(across, up, c=codes, cmap=f"tab{count}", vmin=-0.5, vmax=count - 0.5, **style)
+    keys = [ax.scatter([], [], color=colour, s=30, linewidths=0) for colour in dots.to_rgba(np.arange(len(classes)))]
+    names = [f"{label:g}" if labels.dtype.kind == "f" else str(label) for label in classes]
+    ax.legend(keys, names, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), frameon=False, handletextpad=0)
     return ax
 
 
 def manifold(
-    model: Any, *, n: int = 20, limits: Limits = (-3, 3), shape: tuple[int, ...] | None = None, ax: "Axes | None" = None
-) -> "Axes":
-    """The images decoded from an n × n grid over the first two latent dimensions, with any others at zero."""
+    model: Any, *, n: int = 20, limits: Limits = (-3, 3), shape: tuple[int, ...] | None = None,
+    n_latent: int | None = None, ax: "Axes | None" = None,
+) -> "Axes":  # fmt: skip
+    """The images decoded from an n × n grid over the first two latent dimensions, with any others at zero.
+
+    `limits` is one range for both dimensions, or one for each. A single dimension gives one row of images.
+    `n_latent` is needed only if the decoder does not start with a `Dense` layer.
+    """
     grid, extent = _grid(limits, checks.integer(n, "n", least=2))
-    size = latent_size(part_of(model, "decoder"))
-    images = _images(_decoded(model, np.pad(grid, ((0, max(size - 2, 0)), (0, 0)))[:size]), shape)
-    ax = _axes(ax)
-    _mosaic(ax, images, n, extent)
+    size = latent_size(part_of(model, "decoder")) if n_latent is None else checks.integer(n_latent, "n_latent")
+    z = grid[:1, :n] if size == 1 else np.pad(grid, ((0, size - 2), (0, 0)))
+    images, ax = _images(_decoded(model, z), shape), _axes(ax)
+    _mosaic(ax, images, len(images) // n, extent)
     ax.set(xlabel="$z_1$", ylabel="$z_2$")
+    ax.yaxis.set_visible(size > 1)
     return ax
 
 
@@ -107,10 +121,16 @@ def metric_volume(
     `geodesics` is what `diffgeo.geodesics` returned, or curves of shape `(2, points)` or `(2, points, curves)`.
     """
     grid, extent = _grid(limits, checks.integer(n, "n", least=2))
-    volume, ax = np.asarray(slogdet(metric_of(model, grid))).reshape(n, n) / 2, _axes(ax)
+    try:
+        volume = np.asarray(slogdet(metric_of(model, jnp.asarray(grid, jnp.float32)))).reshape(n, n) / 2
+    except ValueError as error:
+        raise ValueError(f"model must have two latent dimensions for a picture of its metric: {error}") from None
+    ax = _axes(ax)
     ax.figure.colorbar(ax.imshow(volume, extent=extent, cmap="viridis"), ax=ax, label=r"$\log \sqrt{\det G}$")
     if geodesics is not None:
         curves = np.asarray(getattr(geodesics, "curves", geodesics))
+        if curves.ndim not in (2, 3) or len(curves) != 2:
+            raise ValueError(f"geodesics must have shape (2, points) or (2, points, curves), got {curves.shape}")
         ax.plot(*curves, color="white", linewidth=1.5, marker="o", markersize=4, markevery=[0, -1])
     ax.set(xlabel="$z_1$", ylabel="$z_2$", xlim=extent[:2], ylim=extent[2:])
     return ax
@@ -124,13 +144,21 @@ def _axes(ax: "Axes | None") -> "Axes":
     return ax
 
 
+def _batch(x: Data) -> np.ndarray:
+    x = numbers(x, "x")
+    return x[:, None] if x.ndim == 1 else x
+
+
 def _decoded(model: Any, z: np.ndarray) -> np.ndarray:
     return first_of(part_of(model, "decoder")(z))
 
 
-def _grid(limits: Limits, n: int) -> tuple[np.ndarray, Any]:
+def _grid(limits: Limits, n: int) -> tuple[np.ndarray, Extent]:
     """The points of a grid in reading order, from the top left, and the extent of the cells around them."""
-    (left, right), (bottom, top) = np.broadcast_to(np.array(limits, float), (2, 2))
+    ranges = numbers(limits, "limits")
+    if ranges.shape not in ((2,), (2, 2)) or not (np.isfinite(ranges).all() and (np.diff(ranges) > 0).all()):
+        raise ValueError(f"limits must be (low, high), or one such pair for each dimension, got {limits}")
+    (left, right), (bottom, top) = np.broadcast_to(ranges, (2, 2))
     dx, dy = (right - left) / (2 * n - 2), (top - bottom) / (2 * n - 2)
     points = np.meshgrid(np.linspace(left, right, n), np.linspace(top, bottom, n))
     return np.reshape(points, (2, -1)), (left - dx, right + dx, bottom - dy, top + dy)
@@ -138,15 +166,20 @@ def _grid(limits: Limits, n: int) -> tuple[np.ndarray, Any]:
 
 def _images(x: np.ndarray, shape: tuple[int, ...] | None) -> np.ndarray:
     """A batch in Matplotlib's order, `(N, H, W, C)`."""
-    shape = x.shape[:-1] if shape is None else shape
+    shape = x.shape[:-1] if shape is None else tuple(shape)
     if len(shape) < 2 or shape[2:] not in ((), (1,), (3,)) or np.prod(shape) != np.prod(x.shape[:-1]):
         raise ValueError(f"shape must be (W, H) or (W, H, 3) for samples of shape {x.shape[:-1]}, got {shape}")
     return x.reshape((*shape[:2], -1, x.shape[-1]), order="F").transpose(3, 1, 0, 2)
 
 
-def _mosaic(ax: "Axes", images: np.ndarray, rows: int, extent: Any) -> None:
+def _mosaic(ax: "Axes", images: np.ndarray, rows: int, extent: Extent) -> None:
     _, height, width, channels = images.shape
     tiles = images.reshape(rows, -1, height, width, channels).swapaxes(1, 2).reshape(rows * height, -1, channels)
     aspect = abs((extent[1] - extent[0]) / (extent[3] - extent[2])) * tiles.shape[0] / tiles.shape[1]
     picture = tiles[..., 0] if channels == 1 else tiles.clip(0, 1)
-    ax.imshow(picture, cmap="gray_r", extent=extent, aspect=aspect, interpolation="nearest")
+    # Probabilities keep their own scale, so that a faint image looks faint.
+    scale: dict[str, Any] = {"vmin": 0, "vmax": 1} if picture.min() >= 0 and picture.max() <= 1 else {}
+    ax.imshow(picture, cmap="gray_r", extent=extent, aspect=aspect, **scale)
+    gutter: dict[str, Any] = {"color": "white", "linewidth": min(3, 40 * rows / len(images))}
+    ax.vlines(np.linspace(*extent[:2], len(images) // rows + 1)[1:-1], *extent[2:], **gutter)
+    ax.hlines(np.linspace(*extent[2:], rows + 1)[1:-1], *extent[:2], **gutter)
