@@ -2,10 +2,12 @@
 
 import argparse
 import math
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from . import JLD2, Flux, HVAEs, InfoMaxVAEs, MMDVAEs, Random, RHVAEs, datasets, plots, utils
@@ -18,12 +20,21 @@ FAMILIES = ("ae", "vae", "mmdvae", "infomaxvae", "hvae", "rhvae")
 
 
 class Problem(NamedTuple):
-    """Flat samples as columns, the labels of the test samples, and the shape of an image if they are images."""
+    """The data to train on.
+
+    Attributes:
+        train: Flat samples as columns. So is `test`.
+        labels: Those of the test samples, if there are any.
+        shape: That of an image, if the samples are images.
+        shift: The samples are `(x - shift) / scale`, for the columns `x` that the user gave.
+    """
 
     train: np.ndarray
     test: np.ndarray
     labels: np.ndarray | None
     shape: tuple[int, ...] | None
+    shift: Any = 0.0
+    scale: Any = 1.0
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -33,18 +44,26 @@ def main(arguments: Sequence[str] | None = None) -> None:
     try:
         problem = _load(options.data, options.samples)
         options.out.mkdir(parents=True, exist_ok=True)
-        runs = {family: _train(family, problem, options) for family in options.model}
+        print(_describe(problem))
+        runs = {family: _train(family, problem, options) for family in dict.fromkeys(options.model)}
         _draw(runs, problem, options.out / "overview.png")
     except (OSError, ValueError, TypeError, FloatingPointError) as error:
         parser.exit(1, f"error: {error}\n")
+    except KeyboardInterrupt:
+        parser.exit(130, "interrupted\n")
     print(f"Wrote overview.png and {', '.join(f'{family}.jld2' for family in runs)} to {options.out}")
 
 
 def _parser() -> argparse.ArgumentParser:
-    def count(text: str) -> int:
-        if int(text) < 1:
-            raise argparse.ArgumentTypeError(f"expected at least 1, got {text}")
+    def count(text: str, least: int = 1) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"expected a whole number of at least {least}, got {text}")
         return int(text)
+
+    def rate(text: str) -> float:
+        if not 0 < float(text) < math.inf:
+            raise argparse.ArgumentTypeError(f"expected a positive number such as 1e-3, got {text}")
+        return float(text)
 
     parser = argparse.ArgumentParser(prog="autoencodertoolkit", description=__doc__)
     add = parser.add_argument
@@ -52,21 +71,21 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--data",
         type=Path,
-        help="a folder of MNIST's four IDX files, or a .npy file, of which a random fifth is held out for testing "
-        "(default: scikit-learn's 8x8 digits)",
+        help="a folder of MNIST's four IDX files, or a .npy file, of which a random fifth is held out for testing. "
+        "Values outside [0, 1] are rescaled (default: scikit-learn's 8x8 digits)",
     )
     add(
         "--samples",
         choices=("first", "last"),
-        help="the axis of a .npy file that holds the samples: first for (N, features) and (N, H, W[, C]), last for "
-        "Julia's (features, N) and (W, H[, C], N) (default: last, if that is the longest axis)",
+        help="where a .npy file has its samples: first for (N, features), (N, H, W[, C]) and (N, C, H, W), "
+        "last for Julia's (features, N) and (W, H[, C], N) (default: last, if that is the longest axis)",
     )
     add("--epochs", type=count, help="passes over the data (default: enough for 3000 steps, and at least 5)")
     add("--batchsize", type=count, default=64, help="samples in a step (default: 64)")
     add("--latent", type=count, default=2, help="latent dimensions (default: 2)")
     add("--hidden", type=count, nargs="+", default=[128, 128], help="widths of the hidden layers (default: 128 128)")
-    add("--rate", type=float, default=1e-3, help="Adam's learning rate (default: 0.001)")
-    add("--seed", type=int, default=0, help="of the random stream (default: 0)")
+    add("--rate", type=rate, default=1e-3, help="Adam's learning rate (default: 0.001)")
+    add("--seed", type=lambda text: count(text, 0), default=0, help="of the random stream (default: 0)")
     add(
         "--out", type=Path, default=Path("results"), help="the folder for the picture and the models (default: results)"
     )
@@ -75,16 +94,44 @@ def _parser() -> argparse.ArgumentParser:
 
 def _load(path: Path | None, samples: str | None) -> Problem:
     if path is None or path.is_dir():
-        train, test = datasets.digits() if path is None else datasets.mnist(path)
-        return Problem(Flux.flatten(train.features), Flux.flatten(test.features), test.targets, test.features.shape[:3])
+        if samples is not None:
+            raise ValueError(f"--samples needs --data to be a .npy file, got {path or 'no --data'}")
+        first, second = datasets.digits() if path is None else datasets.mnist(path)
+        return Problem(_columns(first.features), _columns(second.features), second.targets, first.features.shape[:3])
     x = _read_array(path, samples)
     is_image = x.ndim == 3 or (x.ndim == 4 and x.shape[2] in (1, 3))
-    train, test = Flux.splitobs(Flux.flatten(x), at=0.8, shuffle=True, key=np.zeros(2, np.uint32))  # type: ignore[arg-type]
-    return Problem(train, test, None, x.shape[:-1] if is_image else None)  # type: ignore[arg-type]
+    parts = Flux.splitobs(_columns(x), at=0.8, shuffle=True, key=jax.random.key(0))
+    shift, scale = _units(x, parts[0], is_image)
+    train, test = (((part.astype(float) - shift) / scale).astype(np.float32) for part in parts)
+    return Problem(train, test, None, x.shape[:-1] if is_image else None, shift, scale)
+
+
+def _columns(x: np.ndarray) -> np.ndarray:
+    return x.reshape(-1, x.shape[-1], order="F")
+
+
+def _units(x: np.ndarray, train: np.ndarray, is_image: bool) -> tuple[Any, Any]:
+    """The shift and scale that bring bytes and images into [0, 1], and any other feature to mean 0 and variance 1."""
+    low, high = float(x.min()), float(x.max())
+    if low >= 0 and high <= 1:
+        return 0.0, 1.0
+    if x.dtype == np.uint8 and high > 127:
+        return 0.0, 255.0
+    if is_image:
+        return low, high - low or 1.0
+    spread = train.std(1, float, keepdims=True)
+    return train.mean(1, float, keepdims=True), np.where(np.ptp(train, 1, keepdims=True), spread, 1)
+
+
+def _describe(problem: Problem) -> str:
+    kind = f"{len(problem.train)} features" if problem.shape is None else "{}x{} pixels".format(*problem.shape)
+    rescaled = np.any(problem.shift) or np.any(problem.scale != 1)
+    note = ", rescaled as (x - shift) / scale, which are saved with each model" if rescaled else ""
+    return f"{problem.train.shape[1]} training and {problem.test.shape[1]} test samples of {kind}{note}"
 
 
 def _read_array(path: Path, samples: str | None) -> np.ndarray:
-    """A .npy file in Julia's layout, with bytes scaled to [0, 1]."""
+    """A .npy file in Julia's layout."""
     with path.open("rb") as file:
         try:
             x = numbers(np.lib.format.read_array(file), "--data")
@@ -93,12 +140,13 @@ def _read_array(path: Path, samples: str | None) -> np.ndarray:
     if x.ndim > 1 and samples is None and x.shape[-1] < max(x.shape):
         raise ValueError(f"--data has shape {x.shape}: say where its samples are, with --samples first or last")
     if samples == "first":
-        x = x.transpose(2, 1, 3, 0) if x.ndim == 4 else x.T
+        channels_first = x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] not in (1, 3)
+        x = x.transpose(2, 1, 3, 0) if x.ndim == 4 and not channels_first else x.T
     if x.ndim < 2 or x.shape[-1] < 5 or not x.size:
         raise ValueError(f"--data must have an axis of features and at least 5 samples, got shape {x.shape}")
     if not np.isfinite(x).all():
         raise ValueError(f"--data must be finite, got {np.sum(~np.isfinite(x))} entries that are NaN or Inf")
-    return x.astype(np.float32) / (255 if x.dtype == np.uint8 and x.max() > 1 else 1)
+    return x
 
 
 def _build(family: str, x: np.ndarray, latent: int, hidden: list[int]) -> Any:
@@ -127,13 +175,15 @@ def _train(family: str, problem: Problem, options: argparse.Namespace) -> tuple[
     Random.seed_(options.seed)
     model = _build(family, problem.train, options.latent, options.hidden)
     epochs = options.epochs or max(5, math.ceil(3000 / math.ceil(problem.train.shape[1] / options.batchsize)))
-    rule = Flux.Adam(options.rate)
-    history = fit(model, problem.train, rule, epochs=epochs, batchsize=options.batchsize, validation=problem.test)
+    settings = {"batchsize": options.batchsize, "validation": problem.test, "progress": sys.stderr.isatty()}
+    history = fit(model, problem.train, Flux.Adam(options.rate), epochs=epochs, **settings)
     first, last = history.val_loss[0], history.val_loss[-1]
     print(
         f"{family}: train loss {history.train_loss[-1]:.5g}, test loss {last:.5g} (after the first epoch {first:.5g})"
     )
-    JLD2.jldsave(options.out / f"{family}.jld2", model=model, model_state=Flux.state(model), **vars(history))
+    entries = {"model": model, "model_state": Flux.state(model), "shift": problem.shift, "scale": problem.scale}
+    losses = {name: np.array(values) for name, values in vars(history).items()}
+    JLD2.save(options.out / f"{family}.jld2", entries | losses)
     return model, history
 
 

@@ -1,0 +1,106 @@
+"""The command line."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import autoencodertoolkit as AET
+from autoencodertoolkit import JLD2
+from autoencodertoolkit.__main__ import FAMILIES, _load, main
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def saved(x):
+    np.save("x.npy", x)
+    return Path("x.npy")
+
+
+def test_the_default_job_learns_the_digits():
+    command = [sys.executable, "-m", "autoencodertoolkit", "--epochs", "3", "--batchsize", "479", "--model", "ae"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "1437 training and 360 test samples of 8x8 pixels" in done.stdout and not done.stderr
+    first, _, last = JLD2.load("results/ae.jld2", "val_loss")
+    assert last < first and f"test loss {last:.5g}" in done.stdout
+    assert Path("results/overview.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_every_family_learns_a_table_in_any_units():
+    table = RNG.normal(size=(40, 1)) * [1e4, -1e-3, 5, 0] + [1e6, 0, -7, 3]
+    options = "--samples first --epochs 40 --hidden 8 --rate 0.02 --out a/b"
+    main(["--data", str(saved(table)), "--model", *FAMILIES, *options.split()])
+    for family in FAMILIES:
+        file = JLD2.load(f"a/b/{family}.jld2")
+        assert type(file["model"]).__name__.lower() == family
+        assert np.mean(file["train_loss"][-5:]) < np.mean(file["train_loss"][:2]), family
+    file = JLD2.load("a/b/ae.jld2")
+    assert AET.AEs.mse_loss(file["model"], (table.T - file["shift"]) / file["scale"]) < 0.1
+
+
+@pytest.mark.parametrize(
+    ("axes", "samples"),
+    [((3, 1, 0, 2), "first"), ((3, 2, 1, 0), "first"), ((0, 1, 2, 3), "last"), ((0, 1, 2, 3), None)],
+)
+def test_images_arrive_upright_from_each_layout(axes, samples):
+    images = np.tile(RNG.integers(256, size=(5, 4, 3, 1), dtype=np.uint8), 10)
+    problem = _load(saved(images.transpose(axes)), samples)
+    assert problem.shape == (5, 4, 3) and problem.train.shape == (60, 8) and problem.test.shape == (60, 2)
+    np.testing.assert_allclose(problem.test[:, 0] * 255, images[..., 0].ravel(order="F"), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int8, int, np.float16, ">f8"])
+def test_images_of_any_type_span_the_unit_range(dtype):
+    problem = _load(saved((np.arange(120).reshape(10, 3, 4) % 3 * 8).astype(dtype)), "first")
+    assert problem.shape == (4, 3) and problem.train.dtype == np.float32
+    assert (problem.train.min(), problem.train.max()) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--model gan", "invalid choice"),
+        ("--epochs 0", "at least 1"),
+        ("--hidden 8 2.5", "whole number"),
+        ("--seed -1", "at least 0"),
+        ("--rate nan", "positive number"),
+        ("--rate 10^-3", "invalid rate"),
+        ("--samples first", "--samples needs --data"),
+        ("--data missing.npy", "missing.npy"),
+        ("--data .", "train-images-idx3-ubyte"),
+        ("--data table.csv", "a .npy file of numbers"),
+        ("--out table.csv", "table.csv"),
+    ],
+)
+def test_a_bad_command_line_gets_a_short_error(arguments, message, capsys):
+    Path("table.csv").write_text("1,2,3\n4,5,6\n")
+    with pytest.raises(SystemExit) as stop:
+        main(arguments.split())
+    assert stop.value.code and message in capsys.readouterr().err.splitlines()[-1]
+    assert not Path("results").exists()
+
+
+@pytest.mark.parametrize(
+    ("x", "message"),
+    [
+        (np.ones((50, 3)), "--samples first or last"),
+        (np.ones(50), "an axis of features"),
+        (np.ones((2, 3)), "at least 5 samples"),
+        (np.ones((0, 9)), "an axis of features"),
+        (np.full((2, 9), np.nan), "18 entries that are NaN or Inf"),
+        (np.full((2, 9), "a"), "real numbers"),
+        (np.full((2, 9), None), "a .npy file of numbers"),
+        (np.ones(9, [("a", float), ("b", float)]), "an axis of features"),
+    ],
+)
+def test_a_bad_array_gets_a_short_error(x, message, capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["--data", str(saved(x))])
+    assert stop.value.code == 1 and message in capsys.readouterr().err
