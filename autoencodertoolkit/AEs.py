@@ -7,11 +7,13 @@ from jaxtyping import Array, Float
 from ._core import checks
 from ._core.compiled import compiled
 from ._core.names import Options, Record, record
+from ._reexports import networks_in
 from .decoders import AbstractDeterministicDecoder
 from .encoders import AbstractDeterministicEncoder, compose
 from .Flux.Losses import mse
 from .training import AbstractDeterministicAutoEncoder, Loss, Scalar, penalty, target, trainer
 
+__getattr__ = networks_in(__name__)
 __all__ = ["AE", "mse_loss", "train_"]
 
 

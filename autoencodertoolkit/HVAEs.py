@@ -6,7 +6,6 @@ and tuned step sizes depend on that, so it is the default. `HVAE(vae, exact_dyna
 Functions with the argument `model` take either an `HVAE`, or a decoder followed by its output at `z`.
 """
 
-import functools
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -19,11 +18,13 @@ from ._core.compiled import compiled
 from ._core.names import Options, Record, record, record_from
 from ._core.noise import Key
 from ._hamiltonian import BETA0, EPSILON, ONES, STEPS_K, Potential, null_tempering, quadratic_tempering
+from ._reexports import networks_in
 from .decoders import Latent, PerSample, decoder_loglikelihood
 from .encoders import spherical_logprior
 from .training import Loss, Scalar, target, trainer
 from .VAEs import AbstractVAEVariant, reparameterize
 
+__getattr__ = networks_in(__name__)
 __all__ = [
     "HVAE", "grad_potential_energy", "grad_potential_energy_TaylorDiff", "grad_potential_energy_finite",
     "hamiltonian_elbo", "leapfrog_step", "leapfrog_tempering_step", "loss", "null_tempering", "potential_energy",
@@ -77,14 +78,26 @@ def _potential(
     )
 
 
-def _is_exact(model: Any) -> bool:
-    return isinstance(model, HVAE) and model.exact_dynamics
-
-
 def _leapfrog(state: _State, slope: Loss, epsilon: Array) -> _State:
     rho = state.rho - epsilon / 2 * state.slope
     z = state.z + epsilon * rho
-    return _State(z, rho - epsilon / 2 * (at_end := slope(z)), at_end)
+    at_end = slope(z)
+    return _State(z, rho - epsilon / 2 * at_end, at_end)
+
+
+def _restarted_leapfrog(state: _State, potential: Potential, output: Options, epsilon: Array) -> _State:
+    """Julia's step, whose first kick holds the decoder at `output`: in a flow, that of its first point."""
+    state = state._replace(slope=potential.partial_gradient(state.z, output))
+    return _leapfrog(state, potential.partial_gradient, epsilon)
+
+
+def _integrator(potential: Potential, z: Latent, model: Any, output: Options, epsilon: Any) -> tuple[Latent, Loss]:
+    """The slope with which a flow from `z` starts, and its step."""
+    epsilon = flow.step_size(epsilon, z)
+    if isinstance(model, HVAE) and model.exact_dynamics:
+        return potential.gradient(z), lambda state: _leapfrog(state, potential.gradient, epsilon)
+    output = potential.decode(z) if output is None else output
+    return jnp.zeros_like(z), lambda state: _restarted_leapfrog(state, potential, output, epsilon)
 
 
 @compiled
@@ -115,9 +128,8 @@ def leapfrog_step(
     """One step: ρ -= (ϵ/2)∇U(z), z += ϵρ, ρ -= (ϵ/2)∇U(z). Returns z, ρ and the decoder's output there."""
     checks.same_shape(z=z, rho=rho)
     potential = _potential(x, model, **flow.energy_options(grad_U_kwargs, "grad_U_kwargs"))
-    slope = potential.gradient if _is_exact(model) else potential.partial_gradient
-    start = slope(z) if _is_exact(model) else potential.partial_gradient(z, decoder_output)
-    z, rho, _ = _leapfrog(_State(z, rho, start), slope, flow.step_size(epsilon, z))
+    slope, step = _integrator(potential, z, model, decoder_output, epsilon)
+    z, rho, _ = step(_State(z, rho, slope))
     return z, rho, potential.decode(z)
 
 
@@ -153,20 +165,10 @@ def leapfrog_tempering_step(
         `(z_init, rho_init, z_final, rho_final)`, and the decoder's output at `z_final`.
     """
     potential = _potential(x, model, **flow.energy_options(grad_U_kwargs, "grad_U_kwargs"))
-    epsilon = flow.step_size(epsilon, z)
     with noise.using(key):
         rho = flow.heated(noise.normal(z.shape, z.dtype), beta0)
-        if _is_exact(model):
-            start, step = potential.gradient(z), functools.partial(_leapfrog, slope=potential.gradient, epsilon=epsilon)
-        else:
-            start, first = jnp.zeros_like(z), potential.decode(z) if decoder_output is None else decoder_output
-
-            def step(state: _State) -> _State:  # type: ignore[misc]
-                # Julia starts every step from the decoder's output at the first point.
-                state = state._replace(slope=potential.partial_gradient(state.z, first))
-                return _leapfrog(state, potential.partial_gradient, epsilon)
-
-        end = flow.tempered_flow(step, _State(z, rho, start), beta0, K, tempering_schedule)
+        slope, step = _integrator(potential, z, model, decoder_output, epsilon)
+        end = flow.tempered_flow(step, _State(z, rho, slope), beta0, K, tempering_schedule)
         return record(z_init=z, rho_init=rho, z_final=end.z, rho_final=end.rho), potential.decode(end.z)
 
 
@@ -213,15 +215,10 @@ def hamiltonian_elbo(
     x_out = target(x_in, x_out)
     outputs = hvae(x_in, latent=True, beta0=beta0, grad_U_kwargs=grad_U_kwargs, **options)
     U = _potential(x_out, hvae, **flow.energy_options(grad_U_kwargs, "grad_U_kwargs"))
-    log_p = _log_p_bar(
-        x_out,
-        hvae,
-        outputs,
-        reconstruction_loglikelihood=U.loglikelihood,
-        logprior=U.logprior,
-        prefactor=logp_prefactor,
-    )
-    elbo = jnp.mean(log_p - _log_q_bar(hvae, outputs, beta0, logprior=U.logprior, prefactor=logq_prefactor))
+    densities = {"reconstruction_loglikelihood": U.loglikelihood, "logprior": U.logprior}
+    log_p = _log_p_bar(x_out, hvae, outputs, prefactor=logp_prefactor, **densities)
+    log_q = _log_q_bar(hvae, outputs, beta0, logprior=U.logprior, prefactor=logq_prefactor)
+    elbo = jnp.mean(log_p - log_q)
     return (elbo, outputs) if return_outputs else elbo
 
 

@@ -9,11 +9,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from . import _inputs
 from ._core import checks, noise
 from ._core.compiled import compiled
 from ._core.names import Options, Record, keywords, record
 from ._core.noise import Key
 from ._networks import Network, check_sizes, stack, with_head
+from ._reexports import networks_in
 from .decoders import decoder_loglikelihood
 from .encoders import encoder_kl
 from .Flux.activations import Activation
@@ -24,6 +26,7 @@ from .layers import Flatten
 from .training import Batch, Loss, Scalar, minimise, penalty, target, train
 from .VAEs import VAE, AbstractVAEVariant, elbo_terms
 
+__getattr__ = networks_in(__name__)
 __all__ = [
     "InfoMaxVAE",
     "MutualInfoChain",
@@ -127,9 +130,12 @@ def variational_mutual_info(
     if isinstance(model, InfoMaxVAE) and z is None:
         return model(x, latent=True, seed=seed, key=key).mi
     checks.instance(model, MutualInfoChain | InfoMaxVAE, "model", "a MutualInfoChain or an InfoMaxVAE")
-    checks.instance(z_shuffle, Array, "z_shuffle", "an array, given together with z")
+    if z is None or z_shuffle is None:
+        raise TypeError(
+            f"z and z_shuffle must both be arrays, got {checks.describe(z)} and {checks.describe(z_shuffle)}"
+        )
     critic = model.mi if isinstance(model, InfoMaxVAE) else model
-    return jnp.mean(critic(x, z)) - jnp.mean(jnp.exp(critic(x, z_shuffle) - 1))  # type: ignore[arg-type]
+    return jnp.mean(critic(x, z)) - jnp.mean(jnp.exp(critic(x, z_shuffle) - 1))
 
 
 @compiled
@@ -152,6 +158,7 @@ def infomaxloss(
 
     `seed` fixes the shuffle. The other arguments are those of `VAEs.loss`.
     """
+    _inputs.scalars(beta=beta, alpha=alpha, reg_strength=reg_strength)
     with noise.using(key):
         loglikelihood, kl, outputs = elbo_terms(vae, x_in, x_out, reconstruction_loglikelihood, kl_divergence)
         information = _information(mi, x_in, outputs.z, seed)
@@ -193,17 +200,12 @@ def train_(
     Otherwise it is `VAEs.train_`. If either step is not finite, neither is taken.
     """
     checks.instance(infomaxvae, InfoMaxVAE, "infomaxvae")
-    losses = infomaxloss_function, keywords(infomaxloss_kwargs, "infomaxloss_kwargs")
-    return train(
-        infomaxvae,
-        args,
-        (*losses, miloss_function, keywords(miloss_kwargs, "miloss_kwargs")),
-        verbose,
-        loss_return,
-        key,
-    )
+    of_vae = infomaxloss_function, keywords(infomaxloss_kwargs, "infomaxloss_kwargs")
+    of_critic = miloss_function, keywords(miloss_kwargs, "miloss_kwargs")
+    return train(infomaxvae, args, (*of_vae, *of_critic), verbose, loss_return, key)
 
 
 def _information(mi: MutualInfoChain, x: Array, z: Array, seed: int | None) -> Scalar:
+    checks.instance(mi, MutualInfoChain, "mi")
     # As in Julia, no gradient flows through the shuffled copy.
     return variational_mutual_info(mi, x, z, shuffle_latent(lax.stop_gradient(z), seed=seed))

@@ -5,16 +5,19 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from . import _inputs
 from ._core import checks, noise
 from ._core.compiled import compiled
 from ._core.names import Options, Record, keywords
 from ._core.noise import Key
+from ._reexports import networks_in
 from .decoders import decoder_loglikelihood
 from .encoders import encoder_kl
 from .training import Loss, Scalar, trainer
 from .utils._linalg import squared_distances
 from .VAEs import AbstractVAEVariant, elbo_terms
 
+__getattr__ = networks_in(__name__)
 __all__ = ["MMDVAE", "gaussian_kernel", "logP_mmd_ratio", "loss", "mmd_div", "train_"]
 
 
@@ -35,6 +38,7 @@ def gaussian_kernel(
     x: Float[Array, "d n"], y: Float[Array, "d m"], *, rho: float = 1.0, dims: int = 2
 ) -> Float[Array, "n m"]:
     """k(x, y) = exp(-‖x - y‖² / (ρ² d)), between all samples along the 1-based axis `dims`. d is `len(x)`."""
+    _inputs.scalars(rho=rho)
     a, b = (jnp.moveaxis(v.reshape(len(v), -1), checks.axis(dims, 2), 1) for v in (x, y))
     if len(a) != len(b):
         raise ValueError(f"x and y must have samples of one size, got shapes {x.shape} and {y.shape}")
@@ -46,6 +50,9 @@ def mmd_div(
     x: Float[Array, "d n"], y: Float[Array, "d m"], *, kernel: Loss = gaussian_kernel, kernel_kwargs: Options = None
 ) -> Scalar:
     """The maximum mean discrepancy ⟨k(x, x)⟩ + ⟨k(y, y)⟩ - 2⟨k(x, y)⟩."""
+    checks.not_empty(x, "x")
+    checks.not_empty(y, "y")
+    checks.function(kernel, "kernel")
     xx, yy, xy = (
         jnp.mean(kernel(a, b, **keywords(kernel_kwargs, "kernel_kwargs"))) for a, b in ((x, x), (y, y), (x, y))
     )
@@ -73,6 +80,7 @@ def loss(
     arguments are those of `mmd_div` and `VAEs.loss`.
     """
     checks.instance(mmdvae, MMDVAE, "mmdvae")
+    _inputs.scalars(lambda_=lambda_, alpha=alpha)
     with noise.using(key):
         loglikelihood, kl, outputs = elbo_terms(mmdvae.vae, x_in, x_out, reconstruction_loglikelihood, kl_divergence)
         mmd = _mmd_to_prior(outputs.z, n_latent_samples, kernel, kernel_kwargs)

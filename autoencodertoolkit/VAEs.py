@@ -5,14 +5,17 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from . import _inputs
 from ._core import checks, noise
 from ._core.compiled import compiled
 from ._core.names import Options, Record, record, record_from
 from ._core.noise import Key
+from ._reexports import networks_in
 from .decoders import AbstractVariationalDecoder, decoder_loglikelihood
 from .encoders import AbstractVariationalEncoder, compose, encoder_kl
 from .training import AbstractVariationalAutoEncoder, Loss, Scalar, penalty, target, trainer
 
+__getattr__ = networks_in(__name__)
 __all__ = ["VAE", "loss", "reparameterize", "train_"]
 
 
@@ -95,6 +98,7 @@ def elbo_terms(
 ) -> tuple[Scalar, Scalar, Record]:
     """The batch means of log p(x_out|z) and KL(q(z|x_in) ‖ p(z)), and the forward pass that they share."""
     checks.instance(vae, VAE, "vae")
+    _inputs.functions(reconstruction_loglikelihood=reconstruction_loglikelihood, kl_divergence=kl_divergence)
     x_out, outputs = target(x_in, x_out), vae(x_in, latent=True)
     loglikelihood = jnp.mean(reconstruction_loglikelihood(x_out, outputs.z, vae.decoder, outputs.decoder))
     return loglikelihood, jnp.mean(kl_divergence(vae.encoder, outputs.encoder)), outputs
@@ -128,6 +132,7 @@ def loss(
         reg_strength: Its weight.
         key: Fixes the noise, in place of the global stream.
     """
+    _inputs.scalars(beta=beta, reg_strength=reg_strength)
     with noise.using(key):
         loglikelihood, kl, outputs = elbo_terms(vae, x_in, x_out, reconstruction_loglikelihood, kl_divergence)
         return -loglikelihood + beta * kl + penalty(outputs, reg_function, reg_kwargs, reg_strength)

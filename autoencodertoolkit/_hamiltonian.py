@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from . import _inputs
 from ._core import checks, noise, scope
 from ._core.compiled import compiled
 from ._core.names import Options, Record, ascii_keys, julia_keywords, keywords, record_from
@@ -26,6 +27,7 @@ State = TypeVar("State", bound=Any)
 @julia_keywords
 def quadratic_tempering(beta0: Any, k: Any, K: int) -> Any:
     """The inverse temperature after step k of K: βₖ = ((1 - 1/√βₒ)(k/K)² + 1/√βₒ)⁻², which ends at one."""
+    _check_temperature(beta0)
     return ((1 - beta0**-0.5) * (k / K) ** 2 + beta0**-0.5) ** -2
 
 
@@ -91,7 +93,7 @@ def step_size(epsilon: Any, z: Latent) -> Array:
 
 def heated(momentum: Latent, beta0: Any) -> Latent:
     """The initial momentum at inverse temperature βₒ."""
-    scope.require(beta0 > 0, ValueError, "beta0 must be positive, got one that is not")
+    _check_temperature(beta0)
     return momentum / beta0**0.5
 
 
@@ -125,6 +127,11 @@ def log_proposal(vae: VAE, outputs: Record, beta0: Any, momentum: PerSample, pre
     a, b, c = _three(prefactor, momentum, "logq_prefactor")
     z = outputs.phase_space.z_init
     return a * encoder_logposterior(z, vae.encoder, outputs.encoder) + b * momentum - c * len(z) / 2 * jnp.log(beta0)
+
+
+def _check_temperature(beta0: Any) -> None:
+    _inputs.scalars(beta0=beta0)
+    scope.require(beta0 > 0, ValueError, "beta0 must be positive, got one that is not")
 
 
 def _three(prefactor: Any, like: Array, argument: str) -> Float[Array, "3"]:

@@ -20,7 +20,7 @@ class Network(Module):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         kwargs, names = ascii_keys(kwargs), field_names(type(self))
-        if isinstance(args[0], int | np.integer | list | tuple) if args else "n_latent" in kwargs:
+        if isinstance(args[0], int | float | np.number | list | tuple) if args else "n_latent" in kwargs:
             args, kwargs = self.from_sizes(*args, **kwargs), {}
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         try:
@@ -47,6 +47,8 @@ def stack(n_in: int, neurons: Sequence[int], activations: Sequence[Activation], 
             f"got {len(neurons)} and {len(activations)}"
         )
     sizes = [n_in, *(checks.integer(size, f"each of {name}_neurons") for size in neurons)]
+    for activation in activations:
+        checks.function(activation, f"each of {name}_activation")
     return Chain(
         *(Dense(pair, sigma, init=init) for pair, sigma in zip(itertools.pairwise(sizes), activations, strict=True))
     )
@@ -66,9 +68,11 @@ def with_two_heads(
     trunk: Chain, n_out: int, activation: Activation | Sequence[Activation], init: Initialiser, argument: str
 ) -> tuple[Chain, Dense, Dense]:
     """A `stack`, and heads for a mean and a spread, with one activation for both or one each."""
-    pair = activation if isinstance(activation, Sequence) else (activation, activation)
+    pair: Sequence[Any] = activation if isinstance(activation, list | tuple) else (activation, activation)
     if len(pair) != 2:
         raise ValueError(f"{argument} must be one function or a list of two, got {len(pair)}")
+    for function in pair:
+        checks.function(function, argument)
     return trunk, head(trunk, n_out, pair[0], init), head(trunk, n_out, pair[1], init)
 
 

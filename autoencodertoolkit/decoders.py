@@ -14,7 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ._core import checks
+from . import _inputs
+from ._core import checks, scope
 from ._core.arrays import Data
 from ._core.compiled import compiled
 from ._core.module import Module
@@ -63,7 +64,7 @@ class AbstractGaussianDecoder(AbstractVariationalDecoder):
         return 0.0
 
     def loglikelihood(self, x: Array, z: Latent, output: Record) -> PerSample:
-        return per_sample(log_density(_target(x, output), output.mu, self.logspread(output)), z)
+        return per_sample(log_density(_target(x, z, output), output.mu, self.logspread(output)), z)
 
 
 class AbstractGaussianLogDecoder(AbstractGaussianDecoder):
@@ -89,7 +90,7 @@ class _ChainDecoder(Network, init=False):
     def from_sizes(
         n_input: int, n_latent: int, decoder_neurons: Sequence[int], decoder_activation: Sequence[Activation],
         output_activation: Activation, *, init: Initialiser = glorot_uniform,
-    ) -> tuple[Layer, ...]:  # fmt: skip
+    ) -> tuple[Chain]:  # fmt: skip
         """Dense hidden layers of the given widths and activations, then one to the `n_input` features."""
         check_sizes(n_input, n_latent)
         trunk = stack(n_latent, decoder_neurons, decoder_activation, init, "decoder")
@@ -112,16 +113,18 @@ class SimpleGaussianDecoder(_ChainDecoder, AbstractGaussianDecoder, init=False):
         return record(mu=self.decoder(z))
 
     def loglikelihood(self, x: Array, z: Latent, output: Record, *, sigma: float = 1.0) -> PerSample:
-        return per_sample(log_density(_target(x, output), output.mu, jnp.log(sigma)), z)
+        _inputs.scalars(sigma=sigma)
+        scope.require(sigma > 0, ValueError, "sigma must be positive, got one that is not")
+        return per_sample(log_density(_target(x, z, output), output.mu, jnp.log(sigma)), z)
 
 
 class BernoulliDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
     """Returns `(p,)`, the probability that each feature is one. It is made as `Decoder` is."""
 
     @staticmethod
-    def from_sizes(*args: Any, **kwargs: Any) -> tuple[Layer, ...]:
+    def from_sizes(*args: Any, **kwargs: Any) -> tuple[Chain]:
         """As for `Decoder`, with a warning if the output is not a probability."""
-        chain: Any = _ChainDecoder.from_sizes(*args, **kwargs)[0]
+        (chain,) = _ChainDecoder.from_sizes(*args, **kwargs)
         probe = np.asarray(chain[-1].sigma(np.linspace(-5, 5, 101, dtype=np.float32)))
         if probe.min() < 0 or probe.max() > 1:
             warnings.warn("output_activation should return probabilities, as Flux.sigmoid does", stacklevel=2)
@@ -132,7 +135,7 @@ class BernoulliDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
         return record(p=self.decoder(z))
 
     def loglikelihood(self, x: Array, z: Latent, output: Record) -> PerSample:
-        return -per_sample(Losses.binarycrossentropy(output.p, _target(x, output), agg=identity), z)
+        return -per_sample(Losses.binarycrossentropy(output.p, _target(x, z, output), agg=identity), z)
 
 
 class CategoricalDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
@@ -145,13 +148,11 @@ class CategoricalDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
     def from_sizes(
         n_input: int | Sequence[int], n_latent: int, decoder_neurons: Sequence[int],
         decoder_activation: Sequence[Activation], output_activation: Activation, *, init: Initialiser = glorot_uniform,
-    ) -> tuple[Layer, ...]:  # fmt: skip
+    ) -> tuple[Chain]:  # fmt: skip
         """As for `Decoder`. `output_activation`, such as `Flux.softmax`, acts along the first axis."""
         size, reshape = (math.prod(n_input), [Reshape(n_input)]) if isinstance(n_input, Sequence) else (n_input, [])
-        chain: Any = _ChainDecoder.from_sizes(size, n_latent, decoder_neurons, decoder_activation, identity, init=init)[
-            0
-        ]
-        return (Chain(*chain, *reshape, ActivationOverDims(output_activation, 1)),)
+        (logits,) = _ChainDecoder.from_sizes(size, n_latent, decoder_neurons, decoder_activation, identity, init=init)
+        return (Chain(*logits, *reshape, ActivationOverDims(output_activation, 1)),)
 
     @compiled
     def __call__(self, z: Latent) -> Record:
@@ -160,7 +161,7 @@ class CategoricalDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
         return record(p=p[..., None] if z.shape[1:] == (1,) and p.shape[-1] != 1 else p)
 
     def loglikelihood(self, x: Array, z: Latent, output: Record, *, dims: int = 1) -> PerSample:
-        return -per_sample(Losses.crossentropy(output.p, _target(x, output), dims=dims, agg=identity), z)
+        return -per_sample(Losses.crossentropy(output.p, _target(x, z, output), dims=dims, agg=identity), z)
 
 
 class _JointDecoder(Network, init=False):
@@ -276,9 +277,13 @@ def _branch(
     n_input: int, n_latent: int, neurons: Sequence[int], activations: Sequence[Activation], init: Initialiser, name: str
 ) -> Chain:
     check_sizes(n_input, n_latent)
+    checks.instance(neurons, Sequence | np.ndarray, f"{name}_neurons", "a list")
     return stack(n_latent, [*neurons[:-1], n_input] if len(neurons) else [], activations, init, name)
 
 
-def _target(x: Array, output: Record) -> Array:
+def _target(x: Array, z: Latent, output: Record) -> Array:
+    """`x` in the shape of the output. For a single latent point, either may have a batch axis of one."""
+    if z.ndim == 1 and (x.shape == (*output[0].shape, 1) or output[0].shape == (*x.shape, 1)):
+        return x.reshape(output[0].shape)
     checks.same_shape(**{"the decoder's output": output[0], "x": x})
     return x

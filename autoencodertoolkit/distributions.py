@@ -6,11 +6,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from . import _inputs
 from ._core import checks, noise
 from ._core.arrays import as_float
 from ._core.compiled import compiled
 from ._core.graph import Graph
-from ._core.names import Options, record_from
+from ._core.names import Options, julia_keywords, record_from
 from ._core.noise import Key
 from .decoders import AbstractGaussianDecoder, BernoulliDecoder, CategoricalDecoder
 from .encoders import AbstractGaussianEncoder
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from ._batched import Batched
 
 
+@julia_keywords
 def distribution(network: Any, output: Options, *, sigma: float = 1.0, batched: bool | None = None) -> "Batched":
     """q(z|x) from an encoder's output, or p(x|z) from a decoder's, as a distreqx distribution.
 
@@ -30,7 +32,7 @@ def distribution(network: Any, output: Options, *, sigma: float = 1.0, batched: 
     Args:
         network: A Gaussian encoder, or a Gaussian, Bernoulli or categorical decoder.
         output: What it returned.
-        sigma: The spread of a `SimpleGaussianDecoder`.
+        sigma: A factor on a Gaussian's spread, which for a `SimpleGaussianDecoder` is otherwise one.
         batched: Whether the last axis holds samples. By default it does unless the output is a vector.
     """
     from distreqx import distributions as dx
@@ -42,9 +44,9 @@ def distribution(network: Any, output: Options, *, sigma: float = 1.0, batched: 
     ):
         expected = "a Gaussian encoder, or a Gaussian, Bernoulli or categorical decoder"
         raise TypeError(f"network must be {expected}, got {checks.describe(network)}")
-    fields = record_from(
-        {name: jnp.asarray(as_float(v)) for name, v in record_from(output, "output")._asdict().items()}
-    )
+    _inputs.scalars(sigma=sigma)
+    given = record_from(output, "output")._asdict()
+    fields = record_from({name: jnp.asarray(as_float(value)) for name, value in given.items()})
     shape, eps = fields[0].shape, jnp.finfo(fields[0].dtype).eps
     factors: Any
     # Flux's ϵ in the logits keeps values and gradients finite at probabilities of 0 and 1.
@@ -74,7 +76,8 @@ def sample(
         key: Fixes the noise, in place of the global stream.
     """
     vae = vae_of(model)
-    shape = latent_size(vae.decoder) if n_latent is None else n_latent, checks.integer(n, "n")
+    n_latent = latent_size(vae.decoder) if n_latent is None else checks.integer(n_latent, "n_latent")
+    shape = n_latent, checks.integer(n, "n")
     with noise.using(key):
         output = vae.decode(noise.normal(shape, Graph.of(vae).dtype or jnp.float32))
         return output[0] if mean else distribution(vae.decoder, output).sample(noise.fresh_key())

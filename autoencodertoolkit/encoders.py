@@ -11,6 +11,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 from . import _gaussian
@@ -161,6 +162,7 @@ class JointGaussianEncoder(_JointEncoder, AbstractGaussianLinearEncoder, init=Fa
 @compiled
 def spherical_logprior(z: Float[Array, "latent *batch"]) -> Float[Array, " *batch"]:
     """log N(z; 0, I) for each sample."""
+    checks.instance(z, jax.Array, "z", "an array")
     return _gaussian.per_sample(-0.5 * (jnp.square(z) + _gaussian.LOG_2PI), z)
 
 
@@ -187,4 +189,7 @@ def encoder_kl(encoder: AbstractVariationalEncoder, encoder_output: Options) -> 
 def sample_of(output: Options, index: int | None, argument: str) -> Record:
     """A network's output as a record, for the whole batch or for one sample."""
     output = record_from(output, argument)
-    return output if index is None else jax.tree.map(lambda array: checks.column(array, index), output)
+    if index is None:
+        return output
+    checks.instance(index, int | np.integer, "index", "an integer")
+    return jax.tree.map(lambda array: checks.column(array, index), output)

@@ -1,7 +1,9 @@
 """How good a trained model is. Every function works through `x` in batches, in bounded memory."""
 
+import functools
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -31,8 +33,8 @@ def encode(model: Any, x: Data, *, batchsize: int = _BATCH) -> Any:
 
 def elbo(model: Any, x: Data, *, batchsize: int = _BATCH, key: Key = None) -> Record:
     """The mean evidence lower bound of the model's VAE and its parts, as `(elbo, loglikelihood, kl)`."""
-    vae = vae_of(model)
-    parts = _in_batches(lambda batch, key: _elbo_parts(vae, batch, key=key), x, batchsize, _keys(key))
+    vae, keys = vae_of(model), _keys(key)
+    parts = _in_batches(lambda batch: _elbo_parts(vae, batch, key=next(keys)), x, batchsize)
     loglikelihood, kl = (float(part.mean(dtype=float)) for part in parts)
     return record(elbo=loglikelihood - kl, loglikelihood=loglikelihood, kl=kl)
 
@@ -50,13 +52,10 @@ def log_marginal_likelihood(
     counts = [min(_DRAWS_AT_ONCE, total - start) for start in range(0, total, _DRAWS_AT_ONCE)]
     keys = _keys(key)
 
-    def estimate(batch: np.ndarray) -> np.ndarray:
-        posterior, log_sum = vae.encode(batch), -np.inf
-        for count in counts:
-            log_sum = np.logaddexp(
-                log_sum, np.asarray(_log_weight_sum(vae, batch, posterior, count, key=keys()), float)
-            )
-        return np.asarray(log_sum - math.log(total))
+    def estimate(batch: Data) -> np.ndarray:
+        posterior = vae.encode(batch)
+        log_sums = (np.array(_log_weight_sum(vae, batch, posterior, n, key=next(keys)), float) for n in counts)
+        return functools.reduce(np.logaddexp, log_sums) - math.log(total)
 
     return _in_batches(estimate, x, batchsize)
 
@@ -65,7 +64,8 @@ def active_units(
     model: Any, x: Data, *, threshold: float = 0.01, batchsize: int = _BATCH
 ) -> Bool[np.ndarray, " latent"]:
     """Which latent dimensions the model uses: those whose mean varies over `x` with a variance above `threshold`."""
-    return first_of(encode(model, x, batchsize=batchsize)).var(-1, dtype=float) > threshold
+    means = first_of(encode(model, x, batchsize=batchsize))
+    return means.reshape(len(means), -1).var(1, dtype=float) > threshold
 
 
 def part_of(model: Any, name: str) -> Any:
@@ -97,21 +97,26 @@ def _log_weight_sum(vae: VAE, x: Array, posterior: Record, count: int, *, key: K
     return jax.nn.logsumexp((log_p - encoder_logposterior(z, vae.encoder, posterior)).reshape(-1, count), 1)
 
 
-def _keys(key: Key) -> Callable[[], Key]:
-    """A function that gives a new key each time, or always None."""
-    rng = None if key is None else noise.generator(key)
-    return lambda: rng and jax.random.key(rng.integers(2**31))
+def _keys(key: Key) -> Iterator[Key]:
+    """A new key for each batch, or None for each if the noise comes from the global stream."""
+    if key is None:
+        return itertools.repeat(None)
+    rng = noise.generator(key)
+    return (jax.random.key(rng.integers(2**31)) for _ in itertools.count())
 
 
-def _in_batches(function: Callable[..., Any], x: Data, batchsize: int, *extras: Callable[[], Any]) -> Any:
+def _in_batches(function: Callable[[Data], Any], x: Data, batchsize: int) -> Any:
+    """`function(x)` as NumPy arrays, with only one batch of `x` in memory at a time."""
     x, size = numbers(x, "x"), checks.integer(batchsize, "batchsize")
     checks.not_empty(x, "x")
+    if x.ndim == 0:
+        raise ValueError("x must be a sample or a batch, got a single number")
     if x.ndim == 1:
-        return jax.tree.map(lambda array: array[..., 0], _in_batches(function, x[:, None], 1, *extras))
+        return jax.tree.map(lambda array: array[..., 0], _in_batches(function, x[:, None], 1))
     whole = None
     for start in range(0, x.shape[-1], size):
         try:
-            part = function(x[..., start : start + size], *(extra() for extra in extras))
+            part = function(x[..., start : start + size])
         except ValueError as error:
             error.add_note(f"x has shape {x.shape}. Samples lie along its last axis: a table may need x.T.")
             raise

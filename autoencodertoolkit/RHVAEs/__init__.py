@@ -1,6 +1,7 @@
 """The Riemannian Hamiltonian VAE (Chadebec, Mantoux & Allassonnière 2020), which learns a latent metric."""
 
 from .._hamiltonian import null_tempering, quadratic_tempering
+from .._reexports import networks_in
 from .leapfrog import (
     _leapfrog_first_step,
     _leapfrog_second_step,
@@ -19,6 +20,7 @@ from .storage import update_metric, update_metric_
 
 _log_p̄, _log_q̄ = _log_p_bar, _log_q_bar
 
+__getattr__ = networks_in(__name__)
 __all__ = [
     "RHVAE", "G_inv", "MetricChain", "_leapfrog_first_step", "_leapfrog_second_step", "_leapfrog_third_step",
     "_log_p_bar", "_log_q_bar", "general_leapfrog_step", "general_leapfrog_tempering_step",

@@ -56,7 +56,10 @@ def _at(
     exact: bool = False,
     moves: bool = False,
 ) -> tuple[Dynamics, Geometry, Any]:
-    """The dynamics, and the metric and the decoder's output at `z`, from either form of `point`."""
+    """The dynamics, and the metric and the decoder's output at `z`, from either form of `point`.
+
+    `exact` takes true gradients of any model. `moves` expects `metric_param` at the end of the second form.
+    """
     energy = energy_of(options)
     if len(point) == 1 and isinstance(model := point[0], MetricVAE):
         dynamics = system(x, model.vae.decoder, model, exact or model.exact_dynamics, G_inv, **energy)
@@ -67,15 +70,19 @@ def _at(
     return system(x, point[2], point[-1], False, G_inv, **energy), Geometry(*point[:2]), point[3]
 
 
-def _start(x: Array, z: Latent, rho: Latent, *args: Any, **kwargs: bool) -> tuple[Dynamics, State]:
+def _start(
+    x: Array, z: Latent, rho: Latent, point: tuple[Any, ...], G_inv: Loss, options: Options, **form: bool
+) -> tuple[Dynamics, State]:
+    """As `_at`, with the state from which a step starts."""
     checks.same_shape(z=z, rho=rho)
-    dynamics, geometry, output = _at(x, z, *args, **kwargs)
+    dynamics, geometry, output = _at(x, z, point, G_inv, options, **form)
     return dynamics, State(z, rho, geometry, dynamics.slope(z, output))
 
 
 @compiled
 def hamiltonian(x: Array, z: Latent, rho: Latent, *point: Any, G_inv: Loss = G_inv, **energy: Loss) -> PerSample:
     """H = -log p(x|z) - log p(z) - log p(ρ|z)."""
+    checks.same_shape(z=z, rho=rho)
     dynamics, geometry, output = _at(x, z, point, G_inv, energy)
     return dynamics.potential(z, output) + dynamics.kinetic(rho, geometry)
 
@@ -87,8 +94,8 @@ def grad_hamiltonian(x: Array, z: Latent, rho: Latent, *point: Any, G_inv: Loss 
     For an `RHVAE` it is the true gradient; given values are held fixed. Julia's `adtype`, `adkwargs` and
     `fdtype` are accepted. Every choice gives the same result, by automatic differentiation.
     """
-    var = ascii_name(point[-1]) if isinstance(point[-1], str) else point[-1]
-    checks.choice(var, ("z", "rho"), "var")
+    var = point[-1] if point else None
+    checks.choice(ascii_name(var) if isinstance(var, str) else var, ("z", "rho"), "var, the last argument,")
     dynamics, state = _start(x, z, rho, point[:-1], G_inv, options, exact=True)
     return -dynamics.force(state, rho) if var == "z" else dynamics.velocity(rho, state.geometry)
 

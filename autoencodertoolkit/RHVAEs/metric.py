@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .. import _inputs
 from .._core import checks
 from .._core.blocks import in_blocks
 from .._core.compiled import compiled
-from .._core.module import Module
-from .._core.names import Record, record, record_from
+from .._core.names import record, record_from
 from .._gaussian import LOG_2PI
 from .._networks import Network, check_sizes, head, stack
 from ..decoders import Latent, PerSample
@@ -57,14 +57,9 @@ def G_inv(z: Latent, *metric: Any) -> Matrices:
 
     An `RHVAE` gives its stored metric. The result of `update_metric` may stand in its place.
     """
-    centroids, M, T, lambda_ = metric if len(metric) == 4 else _unpacked(*metric)
+    centroids, M, T, lambda_ = parameters_of(*metric)
     n_latent, n_centroids = centroids.shape
-    if z.ndim not in (1, 2) or len(z) != n_latent:
-        raise ValueError(
-            f"z must have shape ({n_latent}, points), got {z.shape}.{checks.transpose_hint(z.shape, n_latent, 'z')}"
-        )
-    if M.shape != (n_latent, n_latent, n_centroids):
-        raise ValueError(f"M must have shape {(n_latent, n_latent, n_centroids)}, got {M.shape}")
+    _inputs.points(z, "z", n_latent)
     entries = M.reshape(n_latent**2, n_centroids) / n_centroids
 
     # Computing the weights again for the gradient is faster than storing them.
@@ -85,11 +80,27 @@ def metric_tensor(z: Latent, metric_param: Any) -> Matrices:
 @compiled
 def riemannian_logprior(rho: Latent, Ginv: Matrices, logdetG: PerSample) -> PerSample:
     """log N(ρ; 0, G) = -½ (d log 2π + log det G + ρᵀG⁻¹ρ)."""
-    return -0.5 * (len(rho) * LOG_2PI + logdetG + vec_mat_vec_batched(rho, Ginv, rho))
+    quadratic = vec_mat_vec_batched(rho, Ginv, rho)
+    if jnp.shape(logdetG) != quadratic.shape:
+        raise ValueError(
+            f"logdetG must have a number for each sample, shape {quadratic.shape}, got {jnp.shape(logdetG)}"
+        )
+    return -0.5 * (len(rho) * LOG_2PI + logdetG + quadratic)
 
 
-def _unpacked(metric_param: Any) -> tuple[Any, ...]:
-    fields: Record = metric_param if isinstance(metric_param, Module) else record_from(metric_param, "metric_param")
-    if not hasattr(fields, "centroids_latent"):
-        raise TypeError(f"metric_param must be an RHVAE or the result of update_metric, got {checks.describe(fields)}")
-    return fields.centroids_latent, fields.M, fields.T, fields.lambda_
+def parameters_of(*metric: Any) -> tuple[Array, Array, float, float]:
+    """`(centroids_latent, M, T, λ)`, from any form in which `G_inv` takes them."""
+    if len(metric) == 1:
+        fields = record_from(metric[0]) if isinstance(metric[0], tuple | dict) else metric[0]
+        if hasattr(fields, "centroids_latent"):
+            metric = fields.centroids_latent, fields.M, fields.T, fields.lambda_
+    if len(metric) != 4:
+        expected = "an RHVAE, the result of update_metric, or (centroids_latent, M, T, lambda_)"
+        raise TypeError(f"the metric must be {expected}, got ({', '.join(map(checks.describe, metric))})")
+    centroids, M, T, lambda_ = metric
+    if centroids.ndim != 2 or M.shape != (len(centroids), *centroids.shape):
+        raise ValueError(
+            "centroids_latent and M must have shapes (latent, centroids) and (latent, latent, centroids), "
+            f"got {centroids.shape} and {M.shape}"
+        )
+    return centroids, M, T, lambda_

@@ -99,14 +99,15 @@ def riemannian_hamiltonian_elbo(
     `general_leapfrog_tempering_step`.
     """
     checks.instance(rhvae, RHVAE, "rhvae")
-    metric_param, x_in, *rest = x if isinstance(x[0], tuple | dict) else (None, *x)
-    x_out, energy = target(x_in, *rest), energy_of(grad_H_kwargs)
-    outputs = rhvae(x_in, metric_param, latent=True, beta0=beta0, grad_H_kwargs=grad_H_kwargs, **options)
+    metric_param, batch = (x[0], x[1:]) if x and isinstance(x[0], tuple | dict) else (None, x)
+    if len(batch) not in (1, 2):
+        raise TypeError(f"expected x, or x_in and x_out, after the model and any metric_param, got {len(batch)} arrays")
+    x_out, energy = target(*batch), energy_of(grad_H_kwargs)
+    outputs = rhvae(batch[0], metric_param, latent=True, beta0=beta0, grad_H_kwargs=grad_H_kwargs, **options)
     log_p = _log_p_bar(x_out, rhvae, outputs, prefactor=logp_prefactor, **energy)
     momentum_logprior = energy.get("momentum_logprior", riemannian_logprior)
-    elbo = jnp.mean(
-        log_p - _log_q_bar(rhvae, outputs, beta0, momentum_logprior=momentum_logprior, prefactor=logq_prefactor)
-    )
+    log_q = _log_q_bar(rhvae, outputs, beta0, momentum_logprior=momentum_logprior, prefactor=logq_prefactor)
+    elbo = jnp.mean(log_p - log_q)
     return (elbo, outputs) if return_outputs else elbo
 
 

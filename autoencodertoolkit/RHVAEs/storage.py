@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float
 
+from .. import _inputs
 from .._core import checks
 from .._core.arrays import Data, parameter
 from .._core.compiled import compiled
@@ -55,10 +56,13 @@ class MetricVAE(AbstractVAEVariant):
         self.vae, self.metric_chain, self.exact_dynamics = vae, metric_chain, bool(exact_dynamics)
         centroids = parameter(centroids_data, "centroids_data", Graph.of(vae).dtype)
         checks.not_empty(centroids, "centroids_data")
+        if not np.isfinite(centroids).all():
+            raise ValueError("centroids_data must be finite, got NaN or Inf")
         self.centroids_data = centroids[:, None] if centroids.ndim == 1 else centroids
         self._start_metric()
         if len(args) > 2:
-            self.centroids_latent, self.L, self.M, *args = args  # type: ignore[assignment]
+            self.centroids_latent, self.L, self.M = args[:3]
+            args = args[3:]
         self._set_scales(*args, **kwargs)
 
     def _start_metric(self) -> None:
@@ -77,7 +81,8 @@ class MetricVAE(AbstractVAEVariant):
         self.L = self.M = parameter(np.broadcast_to(np.eye(len(z))[..., None], L.shape), "L", z.dtype)
 
     @julia_keywords
-    def _set_scales(self, T: float, lambda_: float) -> None:
+    def _set_scales(self, T: Any = None, lambda_: Any = None) -> None:
+        _inputs.scalars(T=T, lambda_=lambda_)
         self.T, self.lambda_ = float(T), float(lambda_)
         if not (0 < abs(self.T) < math.inf and 0 <= self.lambda_ < math.inf):
             raise ValueError(

@@ -83,13 +83,13 @@ def curve_velocity_TaylorDiff(curve: NeuralGeodesic, t: Times) -> Points:
 @compiled
 def curve_length(riemannian_metric: Float[Array, "latent latent times"], curve_velocity: Points, t: Times) -> Scalar:
     """∫ √(γ̇ᵀGγ̇) dt, as a mean over evenly spaced times."""
-    return jnp.sqrt(vec_mat_vec_batched(curve_velocity, riemannian_metric, curve_velocity)).sum() / len(t)
+    return jnp.sqrt(_squared_speed(riemannian_metric, curve_velocity, t)).mean()
 
 
 @compiled
 def curve_energy(riemannian_metric: Float[Array, "latent latent times"], curve_velocity: Points, t: Times) -> Scalar:
     """½ ∫ γ̇ᵀGγ̇ dt, as a mean over evenly spaced times. Its minima are geodesics of constant speed."""
-    return vec_mat_vec_batched(curve_velocity, riemannian_metric, curve_velocity).sum() / (2 * len(t))
+    return _squared_speed(riemannian_metric, curve_velocity, t).mean() / 2
 
 
 @compiled
@@ -103,6 +103,14 @@ def loss(
     together = curve_velocity is curve_velocity_finitediff
     z, velocity = _with_differences(curve, t) if together else (curve(t), curve_velocity(curve, t))
     return curve_integral(metric_tensor(z, rhvae), velocity, t)
+
+
+def _squared_speed(G: Array, velocity: Points, t: Times) -> Times:
+    if jnp.ndim(t) != 1 or velocity.shape[1:] != t.shape:
+        raise ValueError(
+            f"t must be a vector with a time for each column of the velocity {velocity.shape}, got shape {jnp.shape(t)}"
+        )
+    return vec_mat_vec_batched(velocity, G, velocity)
 
 
 def _with_differences(curve: NeuralGeodesic, t: Times, fdtype: str = "central") -> tuple[Points, Points]:

@@ -7,12 +7,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from .. import _inputs
 from .._core import checks, scope
 from .._core.blocks import in_blocks
 from .._core.compiled import compiled
 from .._core.names import record_from
 from ..decoders import AbstractDecoder, AbstractGaussianDecoder, AbstractVariationalDecoder, Latent
+from ..encoders import AbstractEncoder
 from ..Flux.basic import flatten
+from ..training import AbstractAutoEncoder
 
 _TANGENTS_AT_ONCE = 2048
 
@@ -25,7 +28,8 @@ def pullback_metric(
 
     A Gaussian decoder gives JµᵀJµ + JσᵀJσ, and any other variational decoder the metric of its mean.
     """
-    checks.function(manifold, "manifold")
+    check_manifold(manifold)
+    _inputs.points(z, "z")
     n = len(z)
 
     def metric(points: Float[Array, "latent points"]) -> Array:
@@ -38,6 +42,12 @@ def pullback_metric(
         return jnp.einsum("ifn,jfn->ijn", J, J)
 
     return in_blocks(metric, z.reshape(n, -1), _TANGENTS_AT_ONCE // n).reshape(n, *z.shape)
+
+
+def check_manifold(manifold: Any) -> None:
+    """Refuses what can be called but does not take latent points."""
+    if not callable(manifold) or isinstance(manifold, type | AbstractEncoder | AbstractAutoEncoder):
+        raise TypeError(f"manifold must be a decoder or a function of a latent vector, got {checks.describe(manifold)}")
 
 
 def embedding(manifold: Any, z: Float[Array, "latent points"]) -> Float[Array, "features points"]:

@@ -24,6 +24,7 @@ def finite_difference_gradient(
     f: Callable[[Any], Any], x: Data, *, fdtype: str = "central"
 ) -> Float[Array, "n *batch"]:
     """∇f by "central" or "forward" differences. `f` is only evaluated, so it may use NumPy."""
+    checks.function(f, "f")
     x = as_float(x)
     h, units = difference_step(fdtype, x.dtype), unit_vectors(x)
     if fdtype == "forward":
@@ -37,7 +38,11 @@ def gradient(f: Callable[[Array], Array], x: Float[Array, "n *batch"]) -> Float[
     return jax.grad(scope.repeated(lambda point: jnp.sum(f(point))))(x)
 
 
-taylordiff_gradient = compiled(gradient)
+@compiled
+def taylordiff_gradient(f: Callable[[Array], Array], x: Float[Array, "n *batch"]) -> Float[Array, "n *batch"]:
+    """∇f by automatic differentiation, under Julia's name. `f` receives traced arrays."""
+    checks.function(f, "f")
+    return gradient(f, x)
 
 
 def unit_vector(x: Data, i: int) -> np.ndarray:

@@ -23,6 +23,7 @@ Matrices = Float[Array, "n n *batch"]
 Entries = dict[tuple[int, int], Array]
 
 _UNROLLED = 3
+_UNROLLED_SUM = 64
 
 
 @compiled
@@ -44,7 +45,7 @@ def vec_mat_vec_batched(v: Vectors, M: Matrices, w: Vectors) -> Float[Array, " *
         raise ValueError(
             f"expected v (n, batch), M (n, m, batch) and w (m, batch), got {v.shape}, {M.shape} and {w.shape}"
         )
-    return _total(v * times(M, w))
+    return (v * times(M, w)).sum(0)
 
 
 @compiled
@@ -55,7 +56,7 @@ def slogdet(A: Matrices, *, check: bool = False) -> Float[Array, " *batch"]:
         diagonal = jnp.stack([entry for (i, j), entry in _cholesky_entries(A).items() if i == j])
     else:
         diagonal = jnp.moveaxis(jnp.diagonal(cholesky(A)), -1, 0)
-    logdet = 2 * _total(jnp.log(diagonal))
+    logdet = 2 * jnp.log(diagonal).sum(0)
     if check:
         scope.require(jnp.isfinite(logdet).all(), ValueError, "A must be positive definite, got a matrix that is not")
     return logdet
@@ -63,7 +64,7 @@ def slogdet(A: Matrices, *, check: bool = False) -> Float[Array, " *batch"]:
 
 @compiled
 def sample_MvNormalCanon(precision: Matrices, *, key: Key = None) -> Vectors:
-    """A draw from N(0, Σ) for each precision matrix Σ⁻¹."""
+    """A draw from N(0, Σ) for each precision matrix Σ⁻¹, or NaN where that is not positive definite."""
     _check_square(precision, "precision")
     with noise.using(key):
         return times(cholesky(inverse(precision)), noise.normal(precision.shape[1:], precision.dtype))
@@ -71,7 +72,7 @@ def sample_MvNormalCanon(precision: Matrices, *, key: Key = None) -> Vectors:
 
 def times(M: Matrices, v: Vectors) -> Vectors:
     """Mv."""
-    return _total(jnp.swapaxes(M * v, 0, 1))
+    return jnp.swapaxes(M * v, 0, 1).sum(0)
 
 
 def gram(L: Matrices) -> Matrices:
@@ -104,11 +105,14 @@ def inverse(A: Matrices) -> Matrices:
 @jax.custom_jvp
 def squared_distances(a: Float[Array, "d n"], b: Float[Array, "d m"]) -> Float[Array, "n m"]:
     """‖aᵢ - bⱼ‖² between all columns, from their differences, which stay accurate far from the origin."""
-    return (
-        _sum(jnp.square(p[:, None] - q) for p, q in zip(a, b, strict=True))
-        if len(a) <= 64
-        else (jnp.square(a[:, :, None] - b[:, None]).sum(0))
-    )
+    # A sum that is written out fuses into one loop, many times faster than reducing an array of shape (d, n, m).
+    if len(a) <= _UNROLLED_SUM:
+        return _sum(jnp.square(p[:, None] - q) for p, q in zip(a, b, strict=True))
+
+    def add(total: Array, rows: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + jnp.square(rows[0][:, None] - rows[1]), None
+
+    return jax.lax.scan(add, jnp.zeros((a.shape[1], b.shape[1]), jnp.result_type(a, b)), (a, b), unroll=16)[0]
 
 
 @squared_distances.defjvp
@@ -117,8 +121,8 @@ def _squared_distances_jvp(primals: tuple[Array, Array], tangents: tuple[Array, 
     (a, b), (da, db) = primals, tangents
     centre = jax.lax.stop_gradient(a.mean(1, keepdims=True))
     p, q = a - centre, b - centre
-    from_a = jnp.vstack([-da, _total(p * da)]).T @ jnp.vstack([q, jnp.ones_like(q[0])])
-    from_b = jnp.vstack([p, jnp.ones_like(p[0])]).T @ jnp.vstack([-db, _total(q * db)])
+    from_a = jnp.vstack([-da, (p * da).sum(0)]).T @ jnp.vstack([q, jnp.ones_like(q[0])])
+    from_b = jnp.vstack([p, jnp.ones_like(p[0])]).T @ jnp.vstack([-db, (q * db).sum(0)])
     return squared_distances(a, b), 2 * (from_a + from_b)
 
 
@@ -133,11 +137,6 @@ def _cholesky_entries(A: Matrices) -> Entries:
 
 def _sum(terms: Iterable[Array]) -> Array:
     return functools.reduce(operator.add, terms)
-
-
-def _total(array: Array) -> Array:
-    """The sum along the first axis."""
-    return array.sum(0)
 
 
 def _stacked(n: int, entry: Callable[[int, int], Array]) -> Matrices:
