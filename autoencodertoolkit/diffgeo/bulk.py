@@ -2,7 +2,8 @@
 
 A curve is a polyline, and its energy is minimised over the segments. Each gradient step is preconditioned by
 the metric of its segment and projected so that the segments still join the end points. That solves a constant
-metric in one step, and a smooth one in tens.
+metric in one step, and a smooth one in tens. Coarse curves from several starts find the best route, and only
+that one is refined.
 """
 
 import dataclasses
@@ -13,56 +14,69 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from .. import _inputs
 from .._core import checks, scope
 from .._core.blocks import in_blocks
 from .._core.compiled import compiled
 from .._core.names import Record, record
-from ..decoders import AbstractDecoder, Latent
+from ..decoders import Latent
 from ..RHVAEs import RHVAE, metric_tensor
+from ..RHVAEs.metric import parameters_of
+from ..training import AbstractAutoEncoder
 from ..utils._linalg import inverse, times, vec_mat_vec_batched
-from .pullback import embedding, pullback_metric
+from .pullback import check_manifold, embedding, pullback_metric
 
 Polylines = Float[Array, "latent nodes curves"]
 Segments = Float[Array, "latent segments curves"]
+Metrics = Float[Array, "latent latent segments curves"]
+SquaredLengths = Float[Array, "segments curves"]
+PerCurve = Float[Array, " curves"]
 
 _BOWS = (0.0, 0.25, -0.25, 0.6, -0.6)  # of the starting curves, relative to the distance of their ends
-_NODES_AT_ONCE = 2048
-_TOLERANCE = 1e-5
+_SCOUT_POINTS, _SCOUT_STEPS = 24, 40  # enough to tell which of them leads furthest down
+_NODES_AT_ONCE = 1024  # a block takes as many steps as its slowest curve
+_TOLERANCE = 1e-5  # on the relative fall in energy
+_INERTIA = 0.9
 
 
 @dataclasses.dataclass(frozen=True)
 class _LearntMetric:
     parameters: Any
 
-    def metric(self, z: Segments) -> Array:
+    def metric(self, z: Segments) -> Metrics:
         return metric_tensor(z.reshape(len(z), -1), self.parameters).reshape(len(z), *z.shape)
 
-    def squared_lengths(self, curves: Polylines) -> Float[Array, "segments curves"]:
+    def measure(self, curves: Polylines) -> tuple[SquaredLengths, Metrics]:
         """By Simpson's rule, so that a long segment gains little by leaping over a ridge."""
-        steps, ends = jnp.diff(curves, axis=1), self.metric(curves)
-        G = (ends[:, :, :-1] + 4 * self.metric(_midpoints(curves)) + ends[:, :, 1:]) / 6
-        return vec_mat_vec_batched(steps, G, steps)
+        points = jnp.concatenate([curves, _midpoints(curves)], axis=1)
+        ends, middles = jnp.split(self.metric(points), [curves.shape[1]], axis=2)
+        steps, G = jnp.diff(curves, axis=1), (ends[:, :, :-1] + 4 * middles + ends[:, :, 1:]) / 6
+        return vec_mat_vec_batched(steps, G, steps), G
 
 
 @dataclasses.dataclass(frozen=True)
 class _Pullback:
     decoder: Any
 
-    def metric(self, z: Segments) -> Array:
+    def metric(self, z: Segments) -> Metrics:
         return pullback_metric(self.decoder, z.reshape(len(z), -1)).reshape(len(z), *z.shape)
 
-    def squared_lengths(self, curves: Polylines) -> Float[Array, "segments curves"]:
-        """Of the chords between decoded nodes, which unlike the metric are continuous for a ReLU network."""
+    def measure(self, curves: Polylines) -> tuple[SquaredLengths, Metrics]:
+        """By the chords between decoded nodes, which unlike the metric are continuous for a ReLU network."""
         points = embedding(self.decoder, curves.reshape(len(curves), -1)).reshape(-1, *curves.shape[1:])
-        return jnp.square(jnp.diff(points, axis=1)).sum(0)
+        return jnp.square(jnp.diff(points, axis=1)).sum(0), self.metric(_midpoints(jax.lax.stop_gradient(curves)))
 
 
 class _Search(NamedTuple):
+    """The best curves so far, and the step to try next: `rate` times `direction`, plus `momentum`."""
+
     curves: Polylines
-    energy: Float[Array, " curves"]
+    length: PerCurve
+    energy: PerCurve
     direction: Polylines
-    rate: Float[Array, " curves"]
-    promise: Float[Array, " curves"]
+    momentum: Polylines
+    rate: PerCurve
+    promise: PerCurve
     """The fall in energy that a whole step would give, to first order."""
 
 
@@ -85,22 +99,25 @@ def geodesics(manifold: Any, z_init: Latent, z_end: Latent, *, n_points: int = 6
         `(curves, length, energy)`. `curves[:, :, i]` runs from the i-th start to its end at constant speed, in
         unit time. `length` is the geodesic distance, and `energy` is that of `NeuralGeodesics.curve_energy`.
     """
+    space, n = _space_of(manifold), checks.integer(n_points, "n_points", least=3)
+    n_latent = len(parameters_of(manifold)[0]) if isinstance(space, _LearntMetric) else None
+    _inputs.points(z_init, "z_init", n_latent)
+    _inputs.points(z_end, "z_end", n_latent)
     checks.same_shape(z_init=z_init, z_end=z_end)
     checks.not_empty(z_init, "z_init")
     scope.require(jnp.isfinite(z_init - z_end).all(), ValueError, "z_init and z_end must be finite, got NaN or Inf")
-    space, n = _space_of(manifold), checks.integer(n_points, "n_points", least=3)
+    checks.integer(max_steps, "max_steps", least=0)
 
-    def shortest(ends: tuple[Array, Array]) -> Record:
-        search = _descend(space, _arcs(*ends, n), checks.integer(max_steps, "max_steps", least=0))
-        pairs = ends[0].shape[1]
-        chosen = search.energy.reshape(len(_BOWS), pairs).argmin(0) * pairs + jnp.arange(pairs)
-        curves = search.curves[..., chosen]
-        return record(
-            curves=curves, length=jnp.sqrt(space.squared_lengths(curves)).sum(0), energy=search.energy[chosen]
-        )
+    def scout(ends: tuple[Array, Array]) -> Polylines:
+        return _best(_descend(space, _arcs(*ends, _SCOUT_POINTS), min(max_steps, _SCOUT_STEPS)))
+
+    def refine(rough: Polylines) -> Record:
+        search = _descend(space, _resampled(rough, n), max_steps)
+        return record(curves=search.curves, length=search.length, energy=search.energy)
 
     ends = z_init.reshape(len(z_init), -1), z_end.reshape(len(z_end), -1)
-    found = in_blocks(shortest, ends, _NODES_AT_ONCE // (n * len(_BOWS)))
+    rough = in_blocks(scout, ends, _NODES_AT_ONCE // (_SCOUT_POINTS * len(_BOWS)))
+    found = in_blocks(refine, rough, _NODES_AT_ONCE // n)
     return found if z_init.ndim > 1 else jax.tree.map(lambda array: array[..., 0], found)
 
 
@@ -112,10 +129,11 @@ def metric_of(manifold: Any, z: Latent) -> Array:
 def _space_of(manifold: Any) -> _LearntMetric | _Pullback:
     if isinstance(manifold, RHVAE | tuple | dict):
         return _LearntMetric(manifold)
-    decoder = getattr(manifold, "vae", manifold)
-    decoder = decoder if isinstance(decoder, AbstractDecoder) else getattr(decoder, "decoder", decoder)
-    checks.function(decoder, "manifold")
-    return _Pullback(decoder)
+    if isinstance(manifold, AbstractAutoEncoder):
+        inner: Any = getattr(manifold, "vae", manifold)
+        manifold = inner.decoder
+    check_manifold(manifold)
+    return _Pullback(manifold)
 
 
 def _midpoints(curves: Polylines) -> Segments:
@@ -132,33 +150,58 @@ def _arcs(start: Array, end: Array, n: int) -> Polylines:
     return jnp.concatenate([line + 4 * bow * t * (1 - t) * sideways[:, None] for bow in _BOWS], axis=-1)
 
 
+def _best(search: _Search) -> Polylines:
+    """For each pair, the lowest of the curves that started as its `_arcs`."""
+    energies = search.energy.reshape(len(_BOWS), -1)
+    # Of searches that tie, the one from the straight line has usually converged furthest.
+    ties = energies <= jnp.nanmin(energies, 0) * (1 + _TOLERANCE)
+    return search.curves[..., ties.argmax(0) * ties.shape[1] + jnp.arange(ties.shape[1])]
+
+
+def _resampled(curves: Polylines, n: int) -> Polylines:
+    """The same curves with `n` nodes, by linear interpolation."""
+    old = curves.shape[1]
+    weights = np.maximum(0, 1 - np.abs(np.linspace(0, old - 1, n)[:, None] - np.arange(old)))
+    return jnp.einsum("no,loc->lnc", weights.astype(curves.dtype), curves)
+
+
+def _direction(gradient: Polylines, G: Metrics) -> Polylines:
+    """Newton's step for the nodes if each segment's metric were constant: a chain of springs between fixed ends."""
+    by_segment = jax.lax.cumsum(gradient[:, 1:].at[:, -1].set(0), axis=1, reverse=True)
+    floor = 1e-4 * jnp.trace(G).mean(0) + 1e-20  # a pullback may be singular
+    compliance = inverse(G + floor * jnp.eye(len(G), dtype=G.dtype)[..., None, None]) / G.shape[2]
+    tension = times(inverse(compliance.sum(2)), times(compliance, by_segment).sum(1))
+    change = times(compliance, tension[:, None] - by_segment)
+    return jnp.pad(jnp.cumsum(change[:, :-1], 1), ((0, 0), (1, 1), (0, 0)))
+
+
 def _descend(space: _LearntMetric | _Pullback, curves: Polylines, max_steps: int) -> _Search:
-    n_latent, n_segments = len(curves), curves.shape[1] - 1
+    """Lowers the energy of each curve at its own rate, which grows after a good step and halves after a bad one."""
 
-    def energies(curves: Polylines) -> Array:
-        return n_segments / 2 * space.squared_lengths(curves).sum(0)
-
-    def examine(curves: Polylines, rate: Array) -> _Search:
-        energy, pullback = jax.vjp(scope.repeated(energies), curves)
-        (by_node,) = pullback(jnp.ones_like(energy))
-        by_segment = jax.lax.cumsum(by_node[:, 1:].at[:, -1].set(0), axis=1, reverse=True)
-        G = space.metric(_midpoints(curves))
-        floor = 1e-4 * jnp.trace(G).mean(0) + 1e-20  # a pullback may be singular
-        compliance = inverse(G + floor * jnp.eye(n_latent, dtype=G.dtype)[..., None, None]) / n_segments
-        tension = times(inverse(compliance.sum(2)), times(compliance, by_segment).sum(1))
-        change = times(compliance, tension[:, None] - by_segment)
-        direction = jnp.pad(jnp.cumsum(change[:, :-1], 1), ((0, 0), (1, 1), (0, 0)))
-        return _Search(curves, energy, direction, rate, -(direction * by_node).sum((0, 1)))
+    def total_energy(curves: Polylines) -> tuple[Array, tuple[PerCurve, PerCurve, Metrics]]:
+        squares, G = space.measure(curves)
+        energy = len(squares) / 2 * squares.sum(0)
+        return energy.sum(), (jnp.sqrt(squares).sum(0), energy, G)
 
     def step(carry: tuple[int, _Search]) -> tuple[int, _Search]:
         count, old = carry
-        new = examine(old.curves + old.rate * old.direction, jnp.minimum(1.5 * old.rate, 1.5))
-        better = new.energy < old.energy - 0.1 * old.rate * old.promise
-        return count + 1, jax.tree.map(lambda a, b: jnp.where(better, a, b), new, old._replace(rate=old.rate / 2))
+        curves = old.curves + old.rate * old.direction + old.momentum
+        gradient, (length, energy, G) = jax.grad(scope.repeated(total_energy), has_aux=True)(curves)
+        direction, momentum = _direction(gradient, G), _INERTIA * (curves - old.curves)
+        momentum *= (momentum * gradient).sum((0, 1)) < 0  # only while it still leads downhill
+        promise = -(direction * gradient).sum((0, 1))
+        new = _Search(curves, length, energy, direction, momentum, jnp.minimum(1.5 * old.rate, 1), promise)
+        retry = old._replace(rate=old.rate / 2, momentum=0 * momentum)
+        better = (count == 0) | (energy < old.energy - 0.1 * old.rate * old.promise)
+        return count + 1, jax.tree.map(lambda a, b: jnp.where(better, a, b), new, retry)
 
     def unfinished(carry: tuple[int, _Search]) -> Array:
         count, search = carry
-        return (count < max_steps) & jnp.any(search.rate * search.promise > _TOLERANCE * search.energy)
+        return (count <= max_steps) & jnp.any(search.rate * search.promise > _TOLERANCE * search.energy)
 
-    start = examine(curves, jnp.ones(curves.shape[-1], curves.dtype))
+    # The first step goes nowhere and only measures the curves, so that the metric is compiled once.
+    ones = jnp.ones_like(curves[0, 0])
+    start = _Search(
+        curves, length=ones, energy=ones, direction=0 * curves, momentum=0 * curves, rate=ones, promise=ones
+    )
     return jax.lax.while_loop(unfinished, scope.repeated(step), (0, start))[1]
