@@ -80,7 +80,7 @@ def _parser() -> argparse.ArgumentParser:
         help="where a .npy file has its samples: first for (N, features), (N, H, W[, C]) and (N, C, H, W), "
         "last for Julia's (features, N) and (W, H[, C], N) (default: last, if that is the longest axis)",
     )
-    add("--epochs", type=count, help="passes over the data (default: enough for 3000 steps, and at least 5)")
+    add("--epochs", type=count, help="passes over the data (default: enough for 3000 steps, within 5 to 150)")
     add("--batchsize", type=count, default=64, help="samples in a step (default: 64)")
     add("--latent", type=count, default=2, help="latent dimensions (default: 2)")
     add("--hidden", type=count, nargs="+", default=[128, 128], help="widths of the hidden layers (default: 128 128)")
@@ -167,14 +167,16 @@ def _build(family: str, x: np.ndarray, latent: int, hidden: list[int]) -> Any:
             return HVAEs.HVAE(vae)
         case "rhvae":
             centroids = utils.centroids_kmedoids(x[:, :5000], min(64, x.shape[1]))
-            return RHVAEs.RHVAE(vae, RHVAEs.MetricChain(*down), centroids, 0.4, 0.01)
+            # Under Julia's dynamics the inverse metric keeps growing, and on small data the loss then jumps about.
+            return RHVAEs.RHVAE(vae, RHVAEs.MetricChain(*down), centroids, 0.4, 0.01, exact_dynamics=True)
     return vae
 
 
 def _train(family: str, problem: Problem, options: argparse.Namespace) -> tuple[Any, History]:
     Random.seed_(options.seed)
     model = _build(family, problem.train, options.latent, options.hidden)
-    epochs = options.epochs or max(5, math.ceil(3000 / math.ceil(problem.train.shape[1] / options.batchsize)))
+    steps = math.ceil(problem.train.shape[1] / options.batchsize)
+    epochs = options.epochs or min(max(5, math.ceil(3000 / steps)), 150)
     settings = {"batchsize": options.batchsize, "validation": problem.test, "progress": sys.stderr.isatty()}
     history = fit(model, problem.train, Flux.Adam(options.rate), epochs=epochs, **settings)
     first, last = history.val_loss[0], history.val_loss[-1]
@@ -194,7 +196,8 @@ def _draw(runs: dict[str, tuple[Any, History]], problem: Problem, path: Path) ->
     rows = figure.subplots(len(runs), 3, squeeze=False, width_ratios=(1, 1.4, 1.1))
     for (family, (model, history)), (left, middle, right) in zip(runs.items(), rows, strict=True):
         plots.losses(history, ax=left).set_title(f"{family}: loss")
-        plots.reconstructions(model, problem.test, shape=problem.shape, ax=middle).set_title("test samples")
+        shown = 3 if problem.shape is None else 8
+        plots.reconstructions(model, problem.test, n=shown, shape=problem.shape, ax=middle).set_title("test samples")
         plots.latent(model, problem.test, problem.labels, ax=right).set_title("latent space")
     figure.savefig(path, dpi=100)
 

@@ -35,7 +35,7 @@ def test_the_default_job_learns_the_digits():
 
 def test_every_family_learns_a_table_in_any_units():
     table = RNG.normal(size=(40, 1)) * [1e4, -1e-3, 5, 0] + [1e6, 0, -7, 3]
-    options = "--samples first --epochs 40 --hidden 8 --rate 0.02 --out a/b"
+    options = "--samples first --epochs 40 --batchsize 8 --hidden 8 --rate 0.01 --out a/b"
     main(["--data", str(saved(table)), "--model", *FAMILIES, *options.split()])
     for family in FAMILIES:
         file = JLD2.load(f"a/b/{family}.jld2")
