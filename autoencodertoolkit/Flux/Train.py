@@ -18,9 +18,10 @@ from .._core.module import Module
 from .._core.names import ascii_keys
 from .._core.xla import all_finite
 from . import packing
-from .optimiser_state import OptimiserState, Parameter
+from .optimiser_state import OptimiserState
 from .outline import children, outline
 from .rules import AbstractRule, hyperparameter
+from .store import Parameter, shared_with
 
 _NOT_FINITE = "the {} is not finite, so the model and the optimiser were left as they were"
 
@@ -31,10 +32,20 @@ class Box(Module):
     content: Any
 
 
-def setup(rule: AbstractRule | optax.GradientTransformation, model: Any) -> OptimiserState:
+def is_rule(value: Any) -> bool:
+    """Whether `value` is a Flux rule or an optax transformation."""
+    return isinstance(value, AbstractRule | optax.GradientTransformation | optax.MultiSteps)
+
+
+def setup(rule: Any, model: Any) -> OptimiserState:
     """The optimiser state for training `model` with a Flux rule or an optax transformation."""
-    kinds = AbstractRule | optax.GradientTransformation
-    checks.instance(rule, kinds, "rule", "a rule such as Flux.Adam(1e-3), or an optax transformation")
+    if not is_rule(rule):
+        raise TypeError(
+            f"rule must be a rule such as Flux.Adam(1e-3), or an optax transformation, got {checks.describe(rule)}"
+        )
+    if not isinstance(rule, AbstractRule | optax.GradientTransformation):
+        rule = optax.GradientTransformation(rule.init, rule.update)
+    scope.require_eager("setup")
     return OptimiserState.of(rule, model)
 
 
@@ -102,10 +113,7 @@ def descend(opt: OptimiserState, model: Any, gradients: Sequence[Any], part: Pat
     states: dict[packing.Place, Array] = {}
     updated: dict[int, Array] = {}
     for rule, markers, places in groups:
-        sources = places
-        if store.uniform:
-            rule = groups[0].rule
-            sources = jax.tree.map(lambda own, first: own if own.shape else first, places, groups[0].state)
+        rule, sources = shared_with(groups[0], rule, places) if store.uniform else (rule, places)
         state, x = packing.unpack(sources, buffers), jax.tree.map(value, markers)
         dx = jax.tree.map(lambda marker, array: active.get(marker.index, jnp.zeros_like(array)), markers, x)
         if isinstance(rule, AbstractRule):
@@ -127,8 +135,8 @@ def _with_values(rule: AbstractRule, values: Array) -> AbstractRule:
 
 def adjust_(opt: OptimiserState, eta: float | None = None, **hyperparameters: Any) -> None:
     """Changes the learning rate, or any hyperparameter by name. The moments stay, and nothing recompiles."""
-    check_state(opt)
     changes = ascii_keys(hyperparameters) | ({} if eta is None else {"eta": eta})
+    check_state(opt, diverges=set(changes) != {"eta"})
     if not changes:
         raise TypeError("adjust_ expects a learning rate or a hyperparameter by name, got neither")
     store, mine = opt._store, opt.indices()
@@ -157,8 +165,9 @@ def thaw_(opt: OptimiserState) -> None:
     opt.set_frozen(opt._store.frozen - opt.indices())
 
 
-def check_state(opt: Any) -> None:
-    """Requires an optimiser state, as opposed to a bare rule or a model, and readies it for a change."""
+def check_state(opt: Any, *, diverges: bool = True) -> None:
+    """Requires an optimiser state. What is done next to a part of one sets that apart, if it `diverges`."""
     if type(opt) is not OptimiserState:
         raise TypeError(f"opt must be the state that Flux.setup(rule, model) returns, got {checks.describe(opt)}")
-    opt.prepare()
+    if diverges and opt._is_part:
+        opt._store.diverge()

@@ -2,23 +2,21 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import equinox as eqx
 import jax
 import numpy as np
-from jaxtyping import Array
 
 from .._core.arrays import beside
 from .._core.graph import Graph, Path, assign, dotted
-from .._core.guests import number_vector
 from .._core.module import Bookkeeping, blank
 from .._core.names import Record, record, record_from
-from .._core.purity import is_trusted
 from . import packing
 from .outline import find, outline
 from .rules import AbstractRule
+from .store import Parameter, Store
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -28,95 +26,6 @@ class Leaf:
     rule: AbstractRule
     state: Any
     frozen: bool = False
-
-
-@dataclasses.dataclass(frozen=True)
-class Parameter:
-    """Marks a trained array in an outline. A shared layer repeats its markers."""
-
-    index: int
-    shape: tuple[int, ...] | None
-
-
-class Group(NamedTuple):
-    """What one rule updates together.
-
-    Attributes:
-        rule: A Flux rule with the position of each hyperparameter in place of its value, or an optax
-            transformation.
-        parameters: One `Parameter` for a Flux rule, and a tree of them for optax.
-        state: The tree of its state, with a `packing.Place` for each array.
-    """
-
-    rule: Any
-    parameters: Any
-    state: Any
-
-
-class Store(Bookkeeping):
-    """The arrays of a whole optimiser, which all the parts of its state share."""
-
-    groups: tuple[Group, ...]
-    frozen: frozenset[int] = eqx.field(static=True)
-    uniform: bool = eqx.field(static=True)
-    """Whether all arrays have one rule and one step count. A step then computes what depends on those only once."""
-    buffers: tuple[packing.Buffer, ...]
-    hyperparameters: Array
-    exact: Array
-    """The bits of the hyperparameters in float64, so that they read back as they were given."""
-
-    def __init__(
-        self, entries: Sequence[tuple[Any, Any, Any]], frozen: frozenset[int], neighbour: Array | None
-    ) -> None:
-        """Stores each (rule, parameters, state), on the devices of `neighbour`."""
-        put = jax.device_put if neighbour is None else functools.partial(beside, neighbour=neighbour)
-        values: list[float] = []
-
-        def position(value: float) -> int:
-            values.append(value)
-            return len(values) - 1
-
-        rules = [jax.tree.map(position, rule) if isinstance(rule, AbstractRule) else rule for rule, _, _ in entries]
-        states, self.buffers = packing.pack([state for _, _, state in entries], put)
-        self.groups = tuple(map(Group, rules, [parameters for _, parameters, _ in entries], states))
-        self.frozen = frozen
-        self.hyperparameters, self.exact = map(put, _encoded(values))
-        self.uniform = self.is_uniform()
-
-    def is_uniform(self) -> bool:
-        """What `uniform` may be now. The scalars in the state of our own rules depend on the step count alone."""
-        rules, values = [group.rule for group in self.groups], self.values()
-        if self.frozen or not all(
-            isinstance(rule, AbstractRule) and all(map(is_trusted, rule.links())) for rule in rules
-        ):
-            return False
-        kinds = set()
-        for (rule, marker, _), state in zip(self.groups, self.states(), strict=True):
-            positions, structure = jax.tree.flatten(rule)
-            scalars = tuple(leaf.tobytes() for leaf in jax.tree.leaves(state) if not leaf.ndim)
-            kinds.add((structure, values[positions].tobytes(), scalars) if marker.shape != () else marker)
-        return len(kinds) == 1
-
-    def diverge(self) -> None:
-        """Notes that some arrays may be treated differently from others."""
-        if self.uniform:
-            self.uniform = False
-
-    def values(self) -> np.ndarray:
-        """The hyperparameters."""
-        return np.array(self.exact).view(np.float64)
-
-    def set_values(self, values: np.ndarray) -> None:
-        """Changes the hyperparameters, which no program needs to be compiled for."""
-        vars(self).update(zip(("hyperparameters", "exact"), beside(_encoded(values), self.exact), strict=True))
-
-    def states(self) -> list[Any]:
-        """The state of each group, as NumPy arrays that stay as they are."""
-        return packing.unpack([group.state for group in self.groups], [np.asarray(b.value) for b in self.buffers])
-
-
-def _encoded(values: Any) -> tuple[np.ndarray, np.ndarray]:
-    return number_vector(values), np.array(values, np.float64).view(np.uint32)
 
 
 class OptimiserState(Bookkeeping):
@@ -197,11 +106,6 @@ class OptimiserState(Bookkeeping):
         """Sets which parameters of the whole optimiser are frozen."""
         if frozen != self._store.frozen:
             self._store.frozen = frozen
-            self._store.diverge()
-
-    def prepare(self) -> None:
-        """Call before a step or an adjustment, which may concern only a part of the arrays."""
-        if self._is_part:
             self._store.diverge()
 
     def rule_names(self) -> list[str]:

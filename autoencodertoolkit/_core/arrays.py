@@ -58,5 +58,5 @@ def parameter(value: Data, argument: str, dtype: DTypeLike | None = None) -> Arr
 
 def beside(value: Any, neighbour: Array) -> Array:
     """Puts `value` on the devices of `neighbour`, and no more firmly: a change of either recompiles."""
-    fixed = not is_traced(neighbour) and neighbour.committed
+    fixed = isinstance(neighbour, jax.Array) and not is_traced(neighbour) and neighbour.committed
     return jax.device_put(value, neighbour.sharding if fixed else None)

@@ -46,21 +46,9 @@ def compiled(function: Callable[..., R]) -> Callable[..., R]:
         if not (eager := scope.is_eager()) and not scope.here().retraced:
             data = _with_data(args, names)[0]
             return function(*(jnp.array(x) if type(x) is np.ndarray else x for x in data), **kwargs)
-        # Encoding one sample takes microseconds, so a repeat of `model(x)` skips even the cache.
-        if (
-            forward := eager
-            and not kwargs
-            and len(args) == 2
-            and type(x := args[1]) is np.ndarray
-            and tag_of(type(args[0])) == MODULE
-        ):
-            graph, signature = Graph.of(args[0]), (function, x.shape, x.dtype)
-            known, shortcut = graph.shortcut
-            if shortcut and known == signature:
-                return shortcut([*graph.arrays(), x.astype(graph.dtype)])
+        if eager and not kwargs and len(args) == 2 and type(args[1]) is np.ndarray and tag_of(type(args[0])) == MODULE:
+            return _forward(function, names, *args)
         program, arguments, visits = _prepare(function, names, args, kwargs)
-        if forward and graph.dtype and known != signature:
-            graph.shortcut = signature, program.shortcut(arguments)
         return program.run(arguments, visits, eager)
 
     return call
@@ -70,6 +58,18 @@ def prepare(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Pr
     """Everything that a call of a `compiled` function needs, without making the call."""
     function = inspect.unwrap(function)
     return _prepare(function, _positional_names(function), args, kwargs)
+
+
+def _forward(function: Callable[..., Any], names: list[str], model: Any, x: np.ndarray) -> Any:
+    """`model(x)`. Encoding one sample takes microseconds, so a repeat of the model's last call skips the cache."""
+    graph, signature = Graph.of(model), (function, x.shape, x.dtype)
+    known, shortcut = graph.shortcut
+    if shortcut and known == signature:
+        return shortcut([*graph.arrays(), x.astype(graph.dtype)])
+    program, arguments, visits = _prepare(function, names, (model, x), {})
+    if graph.dtype is not None and known != signature:
+        graph.shortcut = signature, program.shortcut(arguments)
+    return program.run(arguments, visits)
 
 
 def _prepare(

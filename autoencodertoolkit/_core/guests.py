@@ -6,14 +6,16 @@ and compiles anew only if the computation itself has changed.
 """
 
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from . import checks, noise, scope, structure
 from .arguments import Arguments
+from .arrays import is_traced
 from .fingerprint import fingerprint, with_scalars
 from .purity import Pure
 from .structure import Node
@@ -38,7 +40,7 @@ class Visit(NamedTuple):
     """One trace of a site. Its constants end with a vector of its scalars."""
 
     traced: Traced
-    key: Hashable
+    key: tuple[Any, ...]
     constants: list[Any]
 
 
@@ -50,7 +52,8 @@ class Site:
         function: Its index among the program's guests.
         node: The structure of its arguments.
         guests: The functions among its arguments: indices of the program's guests, or our own closures.
-        passed_on: Which of its arrays are the program's numbers. The function gets those as Python floats.
+        passed_on: Which of its arrays are values that the user passed, by their index in the program's numbers
+            followed by its arrays. The function gets those values themselves, so that it can branch on them.
     """
 
     function: int
@@ -65,7 +68,8 @@ class Site:
         """Traces the function as it is now."""
 
         def rebuild(arrays: Sequence[Any], _: Any) -> Any:
-            values = (outer.numbers[self.passed_on[i]] if i in self.passed_on else a for i, a in enumerate(arrays))
+            given = {i: _concrete([*outer.numbers, *outer.arrays][index]) for i, index in self.passed_on.items()}
+            values = (given.get(i, array) for i, array in enumerate(arrays))
             return structure.build(self.node, values, iter(resolve(self.guests, outer)), self.numbers)
 
         function = outer.guests[self.function]
@@ -112,6 +116,7 @@ class Host:
         self.arguments, self.visits = arguments, visits
         self.sites: list[Site] = []
         self.numbers: list[Any] = []
+        self.arrays: Sequence[Any] = ()
         self.late_input: Callable[[Request], Any]
 
     def call(self, index: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -121,8 +126,7 @@ class Host:
         if type(function) is Pure:
             return function(*args, **kwargs)
         inner, position = Arguments((*args, kwargs)), len(self.sites)
-        numbers = {id(number): i for i, number in enumerate(self.numbers)}
-        passed_on = {i: numbers[id(array)] for i, array in enumerate(inner.arrays) if id(array) in numbers}
+        passed_on = self._passed_on(inner.arrays, len(Arguments(args).arrays))
         site = Site(
             index, inner.node, inner.avals(), refer(inner.guests), inner.numbers, passed_on, scope.training.value
         )
@@ -137,6 +141,20 @@ class Host:
         hoisted = [scalars[i].astype(dtype) for i, dtype in enumerate(dtypes)]
         outputs = jax.core.eval_jaxpr(jaxpr, (), *constants, *inner.arrays, *hoisted)
         return traced.finish(inner, outputs, traced.result_guests, eager=False)
+
+    def _passed_on(self, arrays: list[Any], n_positional: int) -> dict[int, int]:
+        """Every float stays a float. An array stays concrete only as a keyword: positional ones are data."""
+        numbers = {id(number): index for index, number in enumerate(self.numbers)}
+        loose = enumerate(zip(self.arrays, self.arguments.slots, strict=True), len(self.arguments.numbers))
+        either = numbers | {id(array): index for index, (array, slot) in loose if slot is None}
+        found = {i: (numbers if i < n_positional else either).get(id(array)) for i, array in enumerate(arrays)}
+        return {i: index for i, index in found.items() if index is not None}
+
+
+def _concrete(value: Any) -> Any:
+    """Inside a trace even a comparison of a JAX array is traced, so a JAX scalar becomes a Python one."""
+    is_scalar = isinstance(value, jax.Array) and not is_traced(value) and not value.ndim
+    return value.item() if is_scalar and jnp.issubdtype(value.dtype, jnp.number) else value
 
 
 def number_vector(values: Sequence[Any]) -> np.ndarray:

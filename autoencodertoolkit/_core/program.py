@@ -130,7 +130,7 @@ def build_program(
     host = Host(arguments, visits)
 
     def rebuild(arrays: Sequence[Any], late_input: Callable[[Any], Any]) -> Any:
-        host.late_input = late_input
+        host.late_input, host.arrays = late_input, arrays
         if arguments.numbers and not fixed_numbers:
             vector = number_vector(arguments.numbers)
             host.numbers = list(late_input(Numbers(vector.shape, vector.dtype)).astype(dtype))

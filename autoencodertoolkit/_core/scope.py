@@ -96,4 +96,4 @@ def require(holds: Any, error: type[Exception], message: str) -> None:
 def require_eager(name: str) -> None:
     """Refuses to change a model from inside a transformation, where it would be left holding tracers."""
     if not is_eager():
-        raise RuntimeError(f"{name} changes its arguments in place, so it cannot run under jit, vmap or grad")
+        raise RuntimeError(f"{name} works on state that changes in place, so it cannot run under jit, vmap or grad")

@@ -5,15 +5,13 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import optax
 
 from .._core import checks, scope
 from .._core.compiled import compiled
 from .._core.graph import Graph
 from .._core.names import Options, keywords
 from .._core.repeat import repeat
-from ..Flux.rules import AbstractRule
-from ..Flux.Train import check_state, setup
+from ..Flux.Train import check_state, is_rule, setup
 from ..training import AbstractModel, Loss, Scalar, explained, take_step
 from . import devices as hosts
 from .batches import Batches
@@ -69,7 +67,7 @@ def fit(
 
     scope.require_eager("fit")
     checks.instance(model, AbstractModel, "model", "a model, such as encoder * decoder")
-    opt = setup(opt, model) if isinstance(opt, AbstractRule | optax.GradientTransformation) else opt
+    opt = setup(opt, model) if is_rule(opt) else opt
     check_state(opt)
     opt.match(model)
     checks.integer(epochs, "epochs", least=0)

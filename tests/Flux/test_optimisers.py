@@ -26,7 +26,7 @@ def steps_of(rule, gradients, start=0.0):
         (Flux.RMSProp(0.1, centred=True), optax.rmsprop(0.1, eps_in_sqrt=False, centered=True)),
         (
             Flux.OptimiserChain(Flux.AccumGrad(2), Flux.Adam(0.1)),
-            optax.MultiSteps(optax.adam(0.1), 2).gradient_transformation(),
+            optax.MultiSteps(optax.adam(0.1), 2),
         ),
     ],
 )
@@ -61,6 +61,17 @@ def test_a_new_learning_rate_keeps_the_moments_and_compiles_nothing():
     assert not seen and opt.encoder.encoder.layers[0].weight.rule.η == 1e-3
     small, large = (m.encoder.encoder[0].weight - start.encoder.encoder.layers[0].weight for m in (model, twin))
     assert_same(10 * small, large, tol=1e-5)
+
+
+def test_a_new_rate_for_a_part_compiles_nothing():
+    model, x = make_ae(), batch()
+    opt = Flux.setup(Flux.Adam(1e-2), model)
+    AEs.train_(model, x, opt)
+    decoder = copy.deepcopy(model.decoder)
+    with unchanged(model.encoder), compilations() as seen:
+        Flux.adjust_(opt.encoder, 0.0)
+        AEs.train_(model, x, opt)
+    assert not seen and differs(model.decoder, decoder)
 
 
 def test_a_part_can_have_its_own_rate():

@@ -110,6 +110,15 @@ def test_python_can_branch_on_a_keyword(added, wrap):
     assert added(penalty, scale=3.0, mode="off") == 3
 
 
+def test_python_can_branch_on_an_array_among_the_keywords(added):
+    def penalty(outputs, mask, level):
+        return float(outputs.encoder[:, mask].shape[1] if mask.any() and level > 1 else -1)
+
+    assert added(penalty, mask=np.arange(8) < 3, level=jnp.float32(2)) == 3
+    assert added(penalty, mask=np.arange(8) < 5, level=jnp.float32(2)) == 5
+    assert added(penalty, mask=np.arange(8) < 5, level=jnp.float32(0)) == -1
+
+
 def test_any_object_reaches_a_plain_function_as_it_is_now(added):
     class Settings:
         scale = 1.0

@@ -213,8 +213,9 @@ class Gain(eqx.Module):
         return x * self.gains[0][:, None] + self.offsets[0]
 
 
-def test_a_users_own_module_is_trained_in_place():
-    gain = Gain([jnp.ones(6)], (jnp.zeros(()),))
+@pytest.mark.parametrize("ones", [jnp.ones, np.ones])
+def test_a_users_own_module_is_trained_in_place(ones):
+    gain = Gain([ones(6)], (jnp.zeros(()),))
     ae = AET.Encoder(Chain(gain, lambda x: 2 * x, Dense(6, 2))) * AET.Decoder(*SIZES)
     trained(ae, batch())
     assert differs(gain.gains[0], np.ones(6)) and gain.offsets[0] != 0
