@@ -27,8 +27,10 @@ HIDDEN, LATENT, BATCH, RATE, ROUNDS, STEPS = 512, 2, 128, 5e-4, 10, 100
 
 def toolkit(train, test, seed):
     Random.seed_(seed)
-    sizes = len(train), LATENT, [HIDDEN], [Flux.relu]
-    vae = AET.JointGaussianLogEncoder(*sizes, Flux.identity) * AET.BernoulliDecoder(*sizes, Flux.sigmoid)
+    # Equinox starts this layer at such a scale. Flux's small weights and zero biases learn more slowly.
+    hidden = Flux.Dense(0.4 * Random.randn(HIDDEN, LATENT), 0.4 * Random.randn(HIDDEN), Flux.relu)
+    decoder = AET.BernoulliDecoder(Flux.Chain(hidden, Flux.Dense(HIDDEN, len(train), Flux.sigmoid)))
+    vae = AET.JointGaussianLogEncoder(len(train), LATENT, [HIDDEN], [Flux.relu], Flux.identity) * decoder
     opt = Flux.setup(Flux.Adam(RATE), vae)
     for _ in range(ROUNDS):
         images = train[:, Random.sample(range(train.shape[1]), STEPS * BATCH)]
@@ -83,8 +85,12 @@ def direct(train, test, seed):
 
 def timed(contestant, folder, seed):
     train, test = (np.asarray(Flux.flatten(split.features)) > 0.5 for split in AET.datasets.mnist(folder))
-    start = time.perf_counter()
-    return contestant(train, test, seed), time.perf_counter() - start
+    wall, cpu = time.perf_counter(), time.process_time()
+    return contestant(train, test, seed), time.perf_counter() - wall, time.process_time() - cpu
+
+
+def report(contestant, label, loss, wall, cpu):
+    print(f"{contestant.__name__:8} {label}: test loss {loss:.2f}, {wall:.1f} s, {cpu:.1f} s of CPU", flush=True)
 
 
 def main():
@@ -97,10 +103,9 @@ def main():
         for seed in range(options.repeats):
             for contestant, runs in results.items():
                 runs.append(pool.submit(timed, contestant, options.folder, seed).result())
-                print("{:8} seed {}: test loss {:.2f}, {:.1f} s".format(contestant.__name__, seed, *runs[-1]))
+                report(contestant, f"seed {seed}", *runs[-1])
     for contestant, runs in results.items():
-        loss, seconds = map(statistics.median, zip(*runs, strict=True))
-        print(f"{contestant.__name__:8} median: test loss {loss:.2f}, {seconds:.1f} s")
+        report(contestant, "median", *map(statistics.median, zip(*runs, strict=True)))
 
 
 if __name__ == "__main__":

@@ -16,8 +16,9 @@ args = parser.parse_args()
 Random.seed_(42)
 data = AET.datasets.digits() if args.small else AET.datasets.mnist(args.data)
 train, val = (Flux.flatten(split.features) > 0.5 for split in data)
-sizes = len(train), 2, [512], [Flux.relu]
-vae = AET.JointGaussianLogEncoder(*sizes, Flux.identity) * AET.BernoulliDecoder(*sizes, Flux.sigmoid)
+hidden = Flux.Dense(0.4 * Random.randn(512, 2), 0.4 * Random.randn(512), Flux.relu)  # at Equinox's initial scale
+decoder = AET.BernoulliDecoder(Flux.Chain(hidden, Flux.Dense(512, len(train), Flux.sigmoid)))
+vae = AET.JointGaussianLogEncoder(len(train), 2, [512], [Flux.relu], Flux.identity) * decoder
 opt, losses = Flux.setup(Flux.Adam(5e-4), vae), []
 
 for step in range(100, 201 if args.small else 1001, 100):
