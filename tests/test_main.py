@@ -4,12 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
 import autoencodertoolkit as AET
 from autoencodertoolkit import JLD2
-from autoencodertoolkit.__main__ import FAMILIES, _load, main
+from autoencodertoolkit.__main__ import FAMILIES, _build, _load, main
 
 RNG = np.random.default_rng(0)
 
@@ -33,11 +34,21 @@ def test_the_default_job_learns_the_digits():
     assert Path("results/overview.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_every_family_learns_a_table_in_any_units():
+@pytest.mark.parametrize("family", FAMILIES)
+def test_every_family_is_built_to_fit_the_data(family):
+    """Tracing is enough here: the families have their own tests, and compiling all six takes half a minute."""
+    x = RNG.random((4, 8), np.float32)
+    model = _build(family, x, 3, [8, 5])
+    assert type(model).__name__.lower() == family
+    with_key = {} if family == "ae" else {"key": jax.random.key(0)}
+    assert jax.eval_shape(lambda: model.loss(x, **with_key)).shape == ()
+
+
+def test_a_table_in_any_units_is_learnt():
     table = RNG.normal(size=(40, 1)) * [1e4, -1e-3, 5, 0] + [1e6, 0, -7, 3]
     options = "--samples first --epochs 40 --batchsize 8 --hidden 8 --rate 0.01 --out a/b"
-    main(["--data", str(saved(table)), "--model", *FAMILIES, *options.split()])
-    for family in FAMILIES:
+    main(["--data", str(saved(table)), *options.split()])
+    for family in ("ae", "vae"):
         file = JLD2.load(f"a/b/{family}.jld2")
         assert type(file["model"]).__name__.lower() == family
         assert np.mean(file["train_loss"][-5:]) < np.mean(file["train_loss"][:2]), family
