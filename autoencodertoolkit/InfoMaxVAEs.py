@@ -19,7 +19,8 @@ from ._reexports import networks_in
 from .decoders import decoder_loglikelihood
 from .encoders import encoder_kl
 from .Flux.activations import Activation
-from .Flux.basic import Chain, Dense, Layer, vcat
+from .Flux.containers import Chain, Layer, vcat
+from .Flux.dense import Dense
 from .Flux.initialisers import Initialiser, glorot_uniform
 from .Flux.optimiser_state import OptimiserState
 from .layers import Flatten

@@ -11,7 +11,8 @@ from ._core import checks
 from ._core.module import Module, field_names
 from ._core.names import ascii_keys
 from .Flux.activations import Activation
-from .Flux.basic import Chain, Dense, Layer
+from .Flux.containers import Chain, Layer
+from .Flux.dense import Dense
 from .Flux.initialisers import Initialiser
 
 

@@ -25,7 +25,7 @@ from ._networks import Network, check_sizes, stack, with_head, with_two_heads
 from .encoders import sample_of
 from .Flux import Losses
 from .Flux.activations import Activation, identity
-from .Flux.basic import Chain, Layer
+from .Flux.containers import Chain, Layer
 from .Flux.initialisers import Initialiser, glorot_uniform
 from .layers import ActivationOverDims, Reshape
 

@@ -15,7 +15,7 @@ from ._core.names import Options, julia_keywords, record_from
 from ._core.noise import Key
 from .decoders import AbstractGaussianDecoder, BernoulliDecoder, CategoricalDecoder
 from .encoders import AbstractGaussianEncoder
-from .Flux.basic import Dense
+from .Flux.dense import Dense
 from .VAEs import vae_of
 
 if TYPE_CHECKING:

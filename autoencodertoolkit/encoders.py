@@ -22,7 +22,7 @@ from ._core.module import Module
 from ._core.names import Options, Record, record, record_from
 from ._networks import Network, check_sizes, stack, with_head, with_two_heads
 from .Flux.activations import Activation
-from .Flux.basic import Layer
+from .Flux.containers import Layer
 from .Flux.initialisers import Initialiser, glorot_uniform
 
 

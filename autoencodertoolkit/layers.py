@@ -11,7 +11,8 @@ from ._core.compiled import compiled
 from ._core.module import Module
 from ._core.names import julia_keywords
 from .Flux.activations import Activation
-from .Flux.basic import call_summary, flatten
+from .Flux.containers import flatten
+from .Flux.dense import call_summary
 
 
 class Reshape(Module):

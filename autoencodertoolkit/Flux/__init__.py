@@ -30,9 +30,10 @@ from .activations import (
     tanhshrink,
     trelu,
 )
-from .basic import Chain, Dense, Parallel, Scale, SkipConnection, flatten, hcat, vcat
+from .containers import Chain, Parallel, SkipConnection, flatten, hcat, vcat
 from .convolution import Conv, ConvTranspose, SamePad
 from .data import DataLoader, getobs, numobs, onecold, onehot, onehotbatch, splitobs
+from .dense import Dense, Scale
 from .devices import cpu, f32, f64, gpu
 from .gradients import gradient, withgradient
 from .initialisers import (

@@ -15,7 +15,7 @@ from .._core.module import Module
 from .._core.names import julia_keywords
 from . import _convolution
 from .activations import Activation, identity
-from .basic import call_summary, finished
+from .dense import call_summary, finished
 from .initialisers import Initialiser, create_bias, glorot_uniform, initial
 
 Sizes = int | Sequence[int]

@@ -15,7 +15,7 @@ from .._core.module import Module, fields_of
 from .._core.names import julia_keywords
 from .._core.noise import Key
 from .activations import Activation, identity
-from .basic import Scale, call_summary
+from .dense import Scale, call_summary
 from .initialisers import Initialiser, initial, ones32, zeros32
 
 M = TypeVar("M")

@@ -13,8 +13,8 @@ from jaxtyping import Array
 from .._core import checks
 from .._core.compiled import compiled
 from .._core.module import Module
-from .basic import call_summary
 from .convolution import SamePad, Sizes, check_image, pad_pairs, padding, per_axis, shown
+from .dense import call_summary
 
 
 class _Pool(Module):

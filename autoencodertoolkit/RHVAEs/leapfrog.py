@@ -23,7 +23,7 @@ from .._hamiltonian import BETA0, EPSILON, STEPS_K, Potential, quadratic_temperi
 from ..decoders import Latent, PerSample, decoder_loglikelihood
 from ..encoders import spherical_logprior
 from ..training import Loss
-from ..utils._linalg import sample_MvNormalCanon
+from ..utils._linalg import sample_MvNormalCanon, slogdet
 from .dynamics import Dynamics, ExactDynamics, Geometry, State
 from .metric import G_inv, riemannian_logprior
 from .storage import MetricVAE, update_metric
@@ -170,8 +170,10 @@ def tempered(
     rho = flow.heated(sample_MvNormalCanon(precision), beta0)
     step = functools.partial(dynamics.step, epsilon=flow.step_size(epsilon, z), steps=checks.integer(steps, "steps"))
     end = flow.tempered_flow(step, State(z, rho, geometry, dynamics.slope(z, output)), beta0, K, tempering_schedule)
+    # Taking this from the last step would keep a determinant in every step, which most flows never read.
+    logdetG = -slogdet(end.geometry.Ginv)
     phase_space = record(
         z_init=z, rho_init=rho, z_final=end.z, rho_final=end.rho, Ginv_init=geometry.Ginv,
-        Ginv_final=end.geometry.Ginv, logdetG_init=geometry.logdetG, logdetG_final=end.geometry.logdetG,
+        Ginv_final=end.geometry.Ginv, logdetG_init=geometry.logdetG, logdetG_final=logdetG,
     )  # fmt: skip
     return phase_space, dynamics.potential.decode(end.z)

@@ -17,9 +17,10 @@ from .._gaussian import LOG_2PI
 from .._networks import Network, check_sizes, head, stack
 from ..decoders import Latent, PerSample
 from ..Flux.activations import Activation
-from ..Flux.basic import Layer
+from ..Flux.containers import Layer
 from ..Flux.initialisers import Initialiser, glorot_uniform
-from ..utils._linalg import inverse, squared_distances, vec_mat_vec_batched, vec_to_ltri
+from ..utils._factorise import inverse
+from ..utils._linalg import squared_distances, vec_mat_vec_batched, vec_to_ltri
 
 Matrices = Float[Array, "latent latent *batch"]
 

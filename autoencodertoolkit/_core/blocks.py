@@ -14,11 +14,11 @@ def in_blocks(function: Callable[[Any], Any], samples: Any, size: int) -> Any:
 
     Its argument and result are trees of arrays with the samples on their last axis.
     """
-    n = jax.tree.leaves(samples)[0].shape[-1]
-    if n <= max(size, 1):
+    n, size = jax.tree.leaves(samples)[0].shape[-1], max(size, 1)
+    if n <= size:
         return function(samples)
-    count = -(-n // max(size, 1))
-    size = min(size, -(-n // (64 * count)) * 64) or 1  # whole vector registers, and little padding
+    count = -(-n // size)
+    size = min(size, -(-n // (64 * count)) * 64)  # whole vector registers, and little padding
 
     def split(array: jax.Array) -> jax.Array:
         padded = jnp.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, count * size - n)], mode="edge")

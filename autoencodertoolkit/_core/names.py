@@ -6,6 +6,8 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
+from .checks import describe
+
 F = TypeVar("F", bound=Callable[..., Any])
 Record = Any
 """A named tuple whose fields depend on the call that made it."""
@@ -53,7 +55,7 @@ def keywords(options: Options, argument: str) -> dict[str, Any]:
     if hasattr(options, "_asdict"):
         return options._asdict()
     if not isinstance(options, Mapping):
-        raise TypeError(f"{argument} must be a dict or a namedtuple, got {type(options).__name__}")
+        raise TypeError(f"{argument} must be a dict or a namedtuple, got {describe(options)}")
     return {unicodedata.normalize("NFKC", name): value for name, value in options.items()}
 
 

@@ -11,7 +11,7 @@ from .._core import checks, scope
 from .._core.arrays import Data, parameter
 from .._core.compiled import compiled
 from .._core.graph import Graph
-from ..Flux.basic import Layer
+from ..Flux.containers import Layer
 from ..RHVAEs import RHVAE, metric_tensor
 from ..training import AbstractModel, Loss, Scalar, trainer
 from ..utils._gradients import difference_step

@@ -23,7 +23,8 @@ from ..decoders import Latent
 from ..RHVAEs import RHVAE, metric_tensor
 from ..RHVAEs.metric import parameters_of
 from ..training import AbstractAutoEncoder
-from ..utils._linalg import inverse, times, vec_mat_vec_batched
+from ..utils._factorise import inverse
+from ..utils._linalg import times, vec_mat_vec_batched
 from .pullback import check_manifold, embedding, pullback_metric
 
 Polylines = Float[Array, "latent nodes curves"]

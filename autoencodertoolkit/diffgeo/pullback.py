@@ -14,7 +14,7 @@ from .._core.compiled import compiled
 from .._core.names import record_from
 from ..decoders import AbstractDecoder, AbstractGaussianDecoder, AbstractVariationalDecoder, Latent
 from ..encoders import AbstractEncoder
-from ..Flux.basic import flatten
+from ..Flux.containers import flatten
 from ..training import AbstractAutoEncoder
 
 _TANGENTS_AT_ONCE = 2048

@@ -1,12 +1,15 @@
 """Batched linear algebra against NumPy, on both sides of the size up to which it is written out."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from autoencodertoolkit import utils
+from autoencodertoolkit import Random, utils
 from autoencodertoolkit.utils import _linalg
+from autoencodertoolkit.utils._factorise import cholesky, inverse
 from tests.strategies import close, float64, values
 
 
@@ -39,3 +42,23 @@ def test_the_sampler_has_the_inverse_of_the_precision_as_its_covariance(n):
     draws = utils.sample_MvNormalCanon(np.repeat(precision[..., None], count, -1))
     white = np.linalg.cholesky(precision).T @ np.asarray(draws)
     assert np.abs(white @ white.T / count - np.eye(n)).max() < 5 * np.sqrt(2 / count)
+
+
+@pytest.mark.parametrize("n", [2, 3, 4, 9])
+@pytest.mark.parametrize(
+    ("ours", "reference"),
+    [(cholesky, jnp.linalg.cholesky), (inverse, jnp.linalg.inv), (utils.slogdet, lambda A: jnp.linalg.slogdet(A)[1])],
+)
+def test_factorisations_and_two_of_their_derivatives_are_lapacks(n, ours, reference):
+    with jax.enable_x64():
+        root, direction = Random.randn(np.float64, 2, n, n)
+
+        def along(function):
+            def value(t):
+                B = root + t * direction
+                return function(1e3 * (B @ B.T + jnp.eye(n)))
+
+            return jax.jit(lambda t: (value(t), jax.jacrev(value)(t), jax.jacfwd(jax.jacrev(value))(t)))(0.0)
+
+        for got, want in zip(along(ours), along(reference), strict=True):
+            np.testing.assert_allclose(got, want, rtol=1e-8, atol=1e-12)
