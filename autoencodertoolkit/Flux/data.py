@@ -1,6 +1,6 @@
 """Batches, splits and one-hot codes of data whose samples lie along the last axis."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -11,14 +11,19 @@ from .._core import checks, xla
 from .._core.arrays import Data
 from .._core.noise import Key
 
+_COPIED = 2**21, 2**29  # bytes: from what a cache holds to what may be doubled in memory
+
+
+def _mapped(function: Callable[[Any], Any], data: Any) -> Any:
+    """Applies `function` to an array, or to each of a tuple or dict of arrays. A tree map would sort the keys."""
+    if isinstance(data, dict):
+        return {name: _mapped(function, value) for name, value in data.items()}
+    return jax.tree.map(function, data, is_leaf=lambda node: isinstance(node, list))
+
 
 def as_arrays(data: Any) -> Any:
     """An array, or a tuple or dict of arrays, as something to index. Memory maps are not read."""
-
-    def convert(array: Any) -> Any:
-        return array if isinstance(array, jax.Array) and not xla.on_cpu() else np.asanyarray(array)
-
-    return jax.tree.map(convert, data, is_leaf=lambda node: isinstance(node, list))
+    return _mapped(lambda x: x if isinstance(x, jax.Array) and not xla.on_cpu() else np.asanyarray(x), data)
 
 
 def numobs(data: Any) -> int:
@@ -33,9 +38,24 @@ def getobs(data: Any, index: Any) -> Any:
     """The samples at the 0-based `index`, from an array or from each of a tuple or dict of arrays."""
     if isinstance(data, np.ndarray):
         return data[..., index]
-    if isinstance(data, dict):  # a tree map would sort the keys
-        return {name: getobs(value, index) for name, value in data.items()}
-    return jax.tree.map(lambda array: array[..., index], as_arrays(data))
+    return _mapped(lambda array: array[..., index], as_arrays(data))
+
+
+def sample_major(array: Any) -> Any:
+    """An array in memory, or a copy in which each sample is contiguous if that makes a shuffled pass faster.
+
+    In NumPy's default order each feature of each sample is a cache miss. A blocked copy takes a fraction of that.
+    """
+    if (
+        type(array) is not np.ndarray
+        or not _COPIED[0] < array.nbytes < _COPIED[1]
+        or array.strides[-1] > array.itemsize
+    ):
+        return array
+    rows = np.empty((array.shape[-1], *array.shape[:-1]), array.dtype)
+    for start in range(0, len(rows), 256):
+        rows[start : start + 256] = np.moveaxis(np.ascontiguousarray(array[..., start : start + 256]), -1, 0)
+    return np.moveaxis(rows, 0, -1)
 
 
 class DataLoader:
@@ -52,9 +72,7 @@ class DataLoader:
     def __init__(
         self, data: Any, *, batchsize: int = 1, shuffle: bool = False, partial: bool = True, key: Key = None
     ) -> None:
-        self.data = (
-            {name: as_arrays(value) for name, value in data.items()} if isinstance(data, dict) else as_arrays(data)
-        )
+        self.data = as_arrays(data)
         self._count = numobs(self.data)
         if not self._count:
             raise ValueError("data must hold at least one sample, got none")
@@ -68,9 +86,9 @@ class DataLoader:
 
     def __iter__(self) -> Iterator[Any]:
         order = self._order() if self.shuffle else np.arange(self._count)
-        size = self.batchsize
+        size, data = self.batchsize, _mapped(sample_major, self.data) if self.shuffle else self.data
         for batch in range(len(self)):
-            yield getobs(self.data, order[batch] if size < 0 else order[batch * size : (batch + 1) * size])
+            yield getobs(data, order[batch] if size < 0 else order[batch * size : (batch + 1) * size])
 
     def _order(self) -> np.ndarray:
         key = None

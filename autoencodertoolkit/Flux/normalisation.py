@@ -1,5 +1,6 @@
 """Normalisation and dropout, and the switches between training and test mode."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from .._core.compiled import compiled
 from .._core.module import Module, fields_of
 from .._core.names import julia_keywords
 from .._core.noise import Key
-from .activations import Activation, identity
+from .activations import Activation, identity, is_elementwise
 from .dense import Scale, call_summary
 from .initialisers import Initialiser, initial, ones32, zeros32
 
@@ -76,6 +77,8 @@ class BatchNorm(_Switched):
             mu, sigma2 = lax.stop_gradient((self.mu, self.sigma2))
         scale = lax.rsqrt(sigma2 + self.epsilon)
         y = (x - mu) * (scale * self.gamma) + self.beta if self.affine else (x - mu) * scale
+        if is_elementwise(self.lambda_):
+            return jnp.moveaxis(self.lambda_(y), 0, -1)
         return self.lambda_(jnp.moveaxis(y, 0, -1))
 
     def _batch_statistics(self, rows: Float[Array, "n chs"]) -> tuple[Array, Array]:
@@ -159,9 +162,13 @@ class Dropout(_Switched):
             return x
         axes = range(x.ndim) if self.dims is None else _axes(self.dims, x.ndim)
         shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+        # Random bits cost more than the rest of the layer, so each element gets only 16.
+        size, threshold = math.prod(shape), round(self.p * 2**16)
         with noise.using(key):
-            kept = jax.random.uniform(noise.fresh_key(), (shape[-1], *shape[:-1]), jnp.float32) >= self.p
-        return jnp.where(jnp.moveaxis(kept, 0, -1), x * (1 / (1 - self.p) if self.p < 1 else 0), 0)
+            bits = jax.random.bits(noise.fresh_key(), (-(-size // 2),), jnp.uint32)
+        kept = jnp.concatenate([bits >> 16, bits & 0xFFFF])[:size].reshape(shape[-1], *shape[:-1]) >= threshold
+        rows = jnp.moveaxis(x, -1, 0)  # the layout inside its neighbours
+        return jnp.moveaxis(jnp.where(kept, rows * (1 / (1 - self.p) if self.p < 1 else 0), 0), 0, -1)
 
     def summary(self) -> str:
         return call_summary(self, self.p, dims=self.dims, active=self.active)

@@ -1,5 +1,6 @@
 """Layers that change the size of an image without parameters: pooling and upsampling."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array
 
-from .._core import checks
+from .._core import checks, xla
 from .._core.compiled import compiled
 from .._core.module import Module
 from .convolution import SamePad, Sizes, check_image, pad_pairs, padding, per_axis, shown
@@ -34,7 +35,11 @@ class _Pool(Module):
         pairs = pad_pairs(self.pad, len(self.k))
         check_image(self, x, [size - sum(pair) for size, pair in zip(self.k, pairs, strict=True)])
         x = jnp.moveaxis(x, -1, 0)  # the layout inside a convolution
-        pooled = lax.reduce_window(x, start, combine, (1, *self.k, 1), (1, *self.stride, 1), ((0, 0), *pairs, (0, 0)))
+        window, stride, pads = (1, *self.k, 1), (1, *self.stride, 1), ((0, 0), *pairs, (0, 0))
+        if combine is lax.max and math.prod(window) <= 16 and xla.on_cpu():
+            pooled = _largest(jnp.pad(x, pads, constant_values=start), window, stride)
+        else:
+            pooled = lax.reduce_window(x, start, combine, window, stride, pads)
         return jnp.moveaxis(pooled, 0, -1)
 
     def summary(self) -> str:
@@ -129,13 +134,21 @@ class Upsample(Module):
         n = {"bilinear": 2, "trilinear": 3}.get(self.mode, len(given) if np.ndim(given) else max(x.ndim - 2, 1))
         if self.mode != "nearest" or x.ndim <= n:
             check_image(self, x, (1,) * n)
-        for axis, entry in enumerate(np.broadcast_to(given, n)):
+        x = jnp.moveaxis(x, -1, 0)  # the layout inside a convolution
+        for axis, entry in enumerate(np.broadcast_to(given, n), 1):
             size = int(entry * x.shape[axis] if self.size is None else entry)
             x = (_repeat if self.mode == "nearest" else _interpolate)(x, axis, size)
-        return x
+        return jnp.moveaxis(x, 0, -1)
 
     def summary(self) -> str:
         return call_summary(self, repr(self.mode), scale=self.scale, size=self.size)
+
+
+def _largest(x: Array, window: tuple[int, ...], stride: tuple[int, ...]) -> Array:
+    """Compares a window's elements one by one: the gradient of `reduce_window` is many times slower on a CPU."""
+    reach = np.subtract(x.shape, window) + 1
+    parts = [lax.slice(x, offset[::-1], (reach + offset[::-1]).tolist(), stride) for offset in np.ndindex(window[::-1])]
+    return functools.reduce(lambda best, part: jnp.where((part > best) | jnp.isnan(part), part, best), parts)
 
 
 def _repeat(x: Array, axis: int, size: int) -> Array:

@@ -23,10 +23,10 @@ class Arguments:
         slots: For each array, its place in its model, or None.
         numbers: The floats.
         guests: Users' functions and objects.
-        graph: That of the last model.
+        graphs: Those of the models.
     """
 
-    __slots__ = ("arrays", "graph", "guests", "node", "numbers", "slots")
+    __slots__ = ("arrays", "graphs", "guests", "node", "numbers", "slots")
 
     def __init__(self, values: Iterable[Any]) -> None:
         """Takes apart the tuple of `values`."""
@@ -34,7 +34,7 @@ class Arguments:
         self.slots: list[Any] = []
         self.numbers: list[float] = []
         self.guests: list[Any] = []
-        self.graph: Graph
+        self.graphs: list[Graph] = []
         self.node: Node = CONTAINER, tuple, self._visit(values)
 
     def avals(self) -> list[jax.core.ShapedArray]:
@@ -46,7 +46,7 @@ class Arguments:
         for value in values:
             tag = tag_of(cls := type(value))
             if tag == MODULE:
-                graph = self.graph = Graph.of(value)
+                self.graphs.append(graph := Graph.of(value))
                 self.arrays += graph.arrays()
                 self.slots += graph.slots
                 self.guests += graph.guests

@@ -13,7 +13,6 @@ from . import noise, recycling, structure, xla
 from .arguments import Arguments
 from .guests import Constant, Guest, Host, Site, Visit, number_vector, refer, resolve
 from .module import Latest, hand_out
-from .structure import Structure
 from .tracing import Traced, trace
 
 
@@ -52,15 +51,7 @@ class Program:
         waits = traced.errors and outputs.isdisjoint(jaxpr.invars)
         self._borrowed = [] if waits else [n for n, i in enumerate(used) if not (slots[i] and slots[i].watched)]
 
-        avals = arguments.avals()
-        large = [
-            (n, i)
-            for n, i in enumerate(traced.changed)
-            if avals[i].size * avals[i].dtype.itemsize >= recycling.SMALLEST
-        ]
-        large = [(n, i) for n, i in large if slots[i].watched and xla.on_cpu()]
-        self._made, self._replaced = [n for n, _ in large], [i for _, i in large]
-        self._kinds = Structure.of(tuple(avals[i] for i in self._replaced))
+        self._recycling = recycling.plan(arguments, traced.changed)
 
     @functools.cached_property
     def _executable(self) -> Callable[..., list[Any]]:
@@ -103,15 +94,15 @@ class Program:
         if not eager:
             hand_out(*inputs)  # the enclosing trace keeps them as its constants
             return traced.finish(arguments, self._nested(late, inputs), guests, eager=False)
-        if not self._made:
+        if (plan := self._recycling) is None:
             return traced.finish(arguments, self._executable((), late, inputs), guests)
 
-        read = Latest.read
-        spares, retired = recycling.take(arguments.graph, [arrays[i] for i in self._replaced], self._kinds)
+        read, keeper = Latest.read, arguments.graphs[plan.keeper]
+        spares, retired = recycling.take(keeper, [arrays[i] for i in plan.replaced], plan.kinds)
         outputs = self._executable(spares, late, inputs)
-        recycled = recycling.Recycled(read, [outputs[n] for n in self._made], retired, self._kinds)
+        recycled = recycling.Recycled(read, [outputs[n] for n in plan.made], retired, plan.kinds)
         result = traced.finish(arguments, outputs, guests)
-        arguments.graph.recycled = recycled if read is Latest.read else None
+        keeper.recycled = recycled if read is Latest.read else None
         return result
 
 

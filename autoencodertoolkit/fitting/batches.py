@@ -11,7 +11,7 @@ import numpy as np
 from .. import Random
 from .._core import checks
 from .._core.arrays import as_float, numbers
-from ..Flux.data import numobs
+from ..Flux.data import numobs, sample_major
 
 _MOST_STEPS = 256
 _ELEMENTS = 2**22
@@ -46,7 +46,9 @@ class Batches:
                 expected = "an array, a pair of arrays, or batches that can be iterated once for each epoch"
                 raise TypeError(f"{argument} must be {expected}, got {checks.describe(data)}")
             return
-        self.arrays = [numbers(array, argument) for array in self._parts(data)]
+        parts = self._parts(data)
+        self.arrays = [numbers(array, argument) for array in parts]
+        self.mapped = any(isinstance(array, np.memmap) for array in parts)
         self.size = numobs(tuple(self.arrays))
         self.batchsize = min(batchsize, self.size)
         self.steps = -(-self.size // self.batchsize) if partial else self.size // self.batchsize
@@ -78,17 +80,18 @@ class Batches:
 
     def _gathered(self) -> Iterator[Stack]:
         order = Random.randperm(self.size) if self.shuffle else np.arange(self.size)
+        arrays = list(map(sample_major, self.arrays)) if self.shuffle and not self.mapped else self.arrays
         full = self.size // self.batchsize
         length = min(self._length((*array.shape[:-1], self.batchsize) for array in self.arrays), full)
         rows = order[: full * self.batchsize].reshape(full, -1)
         for start in range(0, full, length):
-            yield self._take(rows[start : start + length], length)
+            yield self._take(arrays, rows[start : start + length], length)
         if self.steps != full:
-            yield self._take(order[None, rows.size :], 1)
+            yield self._take(arrays, order[None, rows.size :], 1)
 
-    def _take(self, index: np.ndarray, length: int) -> Stack:
-        stacks = [np.zeros((length, *array.shape[:-1], index.shape[1]), self.dtype) for array in self.arrays]
-        for stack, array in zip(stacks, self.arrays, strict=True):
+    def _take(self, arrays: list[np.ndarray], index: np.ndarray, length: int) -> Stack:
+        stacks = [np.zeros((length, *array.shape[:-1], index.shape[1]), self.dtype) for array in arrays]
+        for stack, array in zip(stacks, arrays, strict=True):
             stack[: len(index)] = np.moveaxis(array[..., index], -2, 0)
         return Stack(stacks, len(index))
 

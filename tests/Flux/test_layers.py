@@ -68,6 +68,15 @@ def test_pooling_and_upsampling():
     assert_same(grad, (blocks == blocks.max((1, 3), keepdims=True)).reshape(x.shape))
 
 
+@pytest.mark.parametrize("k", [2, 5])
+def test_max_pooling_passes_nan_on_and_gives_a_tie_to_one_element(k):
+    pool, x = Flux.MaxPool((k, k), pad=1, stride=k), -np.ones((k - 1, k - 1, 1, 1))
+    (grad,) = Flux.gradient(lambda x: pool(x).sum(), x)
+    assert pool(x).item() == -1 and sorted(grad.ravel())[-1] == grad.sum() == 1
+    x[-1, -1] = np.nan
+    assert np.isnan(pool(x).item())
+
+
 def normalised_ae():
     return AET.Encoder(Chain(Dense(6, 4), BatchNorm(4), Dropout(0.5))) * AET.Decoder(Dense(4, 6))
 

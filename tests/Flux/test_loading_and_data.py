@@ -91,3 +91,12 @@ def test_one_hot_codes_round_trip():
     assert hot.shape == (3, 4) and "".join(Flux.onecold(hot, "abc")) == "caba" and Flux.onecold(hot)[0] == 2
     with pytest.raises(ValueError, match="got 7"):
         Flux.onehotbatch([1, 7], range(3))
+
+
+def test_a_large_array_gives_its_current_samples_in_every_pass():
+    x = np.arange(300 * 2 * 1000, dtype=np.float32).reshape(300, 2, 1000)
+    loader = Flux.DataLoader(x, batchsize=300, shuffle=True)
+    for _ in range(2):
+        joined = np.concatenate(list(loader), axis=-1)
+        assert_same(joined[..., np.argsort(joined[0, 0])], x)
+        x *= 2
