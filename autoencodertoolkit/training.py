@@ -10,7 +10,7 @@ from jaxtyping import Array, Float
 from ._core import checks, noise, scope
 from ._core.arrays import Data, as_float
 from ._core.autodiff import value_and_gradient
-from ._core.compiled import compiled
+from ._core.compiled import compiled, prepare
 from ._core.graph import Path
 from ._core.module import Module
 from ._core.names import Options, keywords
@@ -83,28 +83,32 @@ def target(x_in: Data, x_out: Data | None = None) -> Array:
 
 @compiled
 def take_step(
-    model: AbstractModel, opt: OptimiserState, loss: tuple[Any, ...], *x: Any, key: Key = None
+    model: AbstractModel, opt: OptimiserState, loss: Any, key: tuple[Key] | None, *x: Any
 ) -> tuple[Scalar, ...]:
-    """`model.step` as one program."""
-    with noise.using(key):
-        return model.step(opt, x, *loss)
+    """`model.step` as one program. A `loss` of None is the default, which costs a call less to take apart.
+
+    The key comes in a tuple, so that it is not taken for data.
+    """
+    with noise.using(key[0] if key else None):
+        return model.step(opt, x, *(loss or (None, {})))
 
 
-def train(
-    model: AbstractModel, args: tuple[Any, ...], loss: tuple[Any, ...], verbose: bool, loss_return: bool, key: Key
-) -> Any:
+def train(model: AbstractModel, args: tuple[Any, ...], loss: Any, verbose: bool, loss_return: bool, key: Key) -> Any:
     """The work of every `train_`. `args` is the batch followed by the optimiser state."""
     if len(args) < 2:
         raise TypeError(f"train_ expects (model, x, opt) or (model, x_in, x_out, opt), got {1 + len(args)} arguments")
     check_state(args[-1])
     scope.require_eager("train_")
     try:
-        losses = take_step(model, args[-1], loss, *args[:-1], **({} if key is None else {"key": key}))
+        program, arguments, visits = prepare(
+            take_step, model, args[-1], loss, None if key is None else (key,), *args[:-1]
+        )
+        losses = program.run(arguments, visits)
     except FloatingPointError as error:
         raise explained(error, args[:-1]) from None
     if not (verbose or loss_return):
         return None
-    values = tuple([np.asarray(value).item() for value in losses])
+    values = tuple(map(np.ndarray.item, map(np.asarray, losses)))
     if verbose:
         for name, value in zip(model.loss_names, values, strict=True):
             print(f"{name}: {value:.8g}")
@@ -141,7 +145,9 @@ def trainer(family: type[AbstractModel]) -> Callable[..., Any]:
         """
         if not issubclass(type(model), family if loss_function is None else AbstractModel):
             raise TypeError(f"model must be of type {family.__name__}, got {checks.describe(model)}")
-        return train(model, args, (loss_function, keywords(loss_kwargs, "loss_kwargs")), verbose, loss_return, key)
+        default = loss_function is None and loss_kwargs is None
+        loss = None if default else (loss_function, keywords(loss_kwargs, "loss_kwargs"))
+        return train(model, args, loss, verbose, loss_return, key)
 
     return train_
 

@@ -51,13 +51,13 @@ def compiled(function: Callable[..., R]) -> Callable[..., R]:
         program, arguments, visits = _prepare(function, names, args, kwargs)
         return program.run(arguments, visits, eager)
 
+    vars(call)["names"] = names
     return call
 
 
-def prepare(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Program, Arguments, list[Visit]]:
+def prepare(function: Any, *args: Any) -> tuple[Program, Arguments, list[Visit]]:
     """Everything that a call of a `compiled` function needs, without making the call."""
-    function = inspect.unwrap(function)
-    return _prepare(function, _positional_names(function), args, kwargs)
+    return _prepare(function.__wrapped__, function.names, args, {})
 
 
 def _forward(function: Callable[..., Any], names: list[str], model: Any, x: np.ndarray) -> Any:

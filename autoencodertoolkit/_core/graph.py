@@ -2,7 +2,7 @@
 
 import collections
 import operator
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +14,7 @@ from .module import Latest, Module, field_names, fields_of, hand_out
 from .structure import ARRAY, CONTAINER, GUEST, MODULE, SHARED, VALUE, Node, Structure
 
 Path = tuple[str | int, ...]
+_HOLDER, _KEY = operator.itemgetter(0), operator.itemgetter(1)
 
 
 class Slot(NamedTuple):
@@ -141,14 +142,9 @@ class Graph:
         return CONTAINER, kind, tuple([self._visit(child, seen) for child in slots])
 
 
-def assignments(slots: Sequence[Slot], arrays: Iterable[Any]) -> Iterator[None]:
-    """Replaces an array for each item that is taken. A C loop over it is one that Ctrl-C cannot leave half done."""
-    return map(operator.setitem, [slot[0] for slot in slots], [slot[1] for slot in slots], arrays)
-
-
 def assign(slots: Sequence[Slot], arrays: Iterable[Any]) -> None:
-    """Replaces arrays, all or none."""
-    collections.deque(assignments(slots, arrays), 0)
+    """Replaces arrays in one C loop, which Ctrl-C cannot leave half done."""
+    collections.deque(map(operator.setitem, map(_HOLDER, slots), map(_KEY, slots), arrays), 0)
 
 
 def assign_traced(slots: Sequence[Slot], arrays: Iterable[Any]) -> None:

@@ -87,7 +87,7 @@ class Program:
         traced, arrays = self.traced, arguments.arrays
         late = self.late_inputs(arguments, visits) if traced.requests else ()
         guests = resolve(traced.result_guests, arguments) if traced.result_guests else ()
-        inputs = [arrays[i] for i in self.used]
+        inputs = list(map(arrays.__getitem__, self.used))
         for n in self._borrowed:
             if type(inputs[n]) is np.ndarray:
                 inputs[n] = inputs[n].copy()

@@ -3,10 +3,10 @@
 What it draws becomes an input, and what it assigns to a model becomes an output.
 """
 
-import collections
 import contextlib
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,7 +19,7 @@ from jax.interpreters.partial_eval import trace_to_jaxpr_dynamic
 
 from . import scope, structure
 from .arguments import Arguments
-from .graph import assign_traced, assignments, holders
+from .graph import assign, assign_traced, holders
 from .structure import Node
 
 # Stands for an input that is discovered while tracing. `trace` turns each into an input of the jaxpr.
@@ -42,6 +42,8 @@ class Traced:
         result_numbers: How many of its results were Python floats.
         result_guests: The functions in its result.
         errors: What to raise for each status but zero. With none, there is no status.
+        witness: Whether its first result is a float that any error turns into NaN. Reading an array takes a
+            tenth of a tiny step, so the status is then read only after a NaN.
     """
 
     jaxpr: core.Jaxpr
@@ -52,6 +54,7 @@ class Traced:
     result_numbers: int
     result_guests: list[Any]
     errors: tuple[tuple[type[Exception], str], ...]
+    witness: bool
 
     @property
     def arrays(self) -> Sequence[core.Var]:
@@ -65,21 +68,16 @@ class Traced:
 
     def finish(self, arguments: Arguments, outputs: Sequence[Any], guests: Sequence[Any], eager: bool = True) -> Any:
         """Carries out a run's side effects: raises its error, or else changes the models."""
-        # All else comes before the check, which waits for the run to end.
-        results = outputs[len(self.changed) : len(outputs) - bool(self.errors)]
-        if self.builder:
-            result = self.builder(results)
-        else:
-            result = structure.build(self.result, results, guests, results[len(results) - self.result_numbers :])
-        slots = [arguments.slots[i] for i in self.changed]
-        changes = assignments(slots, outputs) if eager and slots else ()
-        if self.errors:
+        passed = eager and self.witness and not math.isnan(np.asarray(outputs[len(self.changed)]))
+        if self.errors and not passed:
             self.check(outputs[-1], eager)
-        if changes:
-            collections.deque(changes, 0)
-        elif slots:
-            assign_traced(slots, outputs[: len(slots)])
-        return result
+        if changed := self.changed:
+            slots = list(map(arguments.slots.__getitem__, changed))
+            (assign if eager else assign_traced)(slots, outputs[: len(changed)])
+        results = outputs[len(changed) : -1 if self.errors else None]
+        if self.builder:
+            return self.builder(results)
+        return structure.build(self.result, results, guests, results[len(results) - self.result_numbers :])
 
     def check(self, status: Any, eager: bool = True) -> None:
         """Raises the error of a status, or defers that to the enclosing program."""
@@ -131,7 +129,11 @@ def trace(
         }
         found.update(changed=tuple(changed), errors=tuple(check.error for check in checks))
         found.update(result=result.node[2][0], result_numbers=len(result.numbers), result_guests=result.guests)
-        return [*changed.values(), *result.arrays, *result.numbers, *_status(checks)]
+        status, first = _status(checks), result.arrays[:1]
+        found["witness"] = bool(status and first) and not first[0].ndim and jnp.issubdtype(first[0].dtype, jnp.floating)
+        if found["witness"]:
+            result.arrays[0] = jnp.where(status[0] == 0, first[0], jnp.nan)
+        return [*changed.values(), *result.arrays, *result.numbers, *status]
 
     # `jax.make_jaxpr` would do the same, after setting up a `jit` that takes longer than a small trace.
     jaxpr, _, constants = trace_to_jaxpr_dynamic(wrap_init(flat, debug_info=_debug_info(function)), avals)

@@ -97,7 +97,7 @@ def fit(
                 break
             loss = loss_function, keywords(loss_kwargs(epoch) if callable(loss_kwargs) else loss_kwargs, "loss_kwargs")
             with hosts.replicated(run, mesh):
-                losses = {"loss": _mean(take_step, (model, opt, loss), training, mesh, bar.update)}
+                losses = {"loss": _mean(take_step, (model, opt, loss, None), training, mesh, bar.update)}
                 if held_out is not None:
                     losses["val_loss"] = _mean(_evaluate, (model, loss), held_out, mesh)
                     history.val_loss.append(losses["val_loss"])

@@ -9,6 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -75,7 +76,7 @@ def _sweep(A: Matrices) -> tuple[Matrices, Matrices, Float[Array, " *batch"]]:
     """The Cholesky factor, the inverse and the log determinant, by Gauss-Jordan elimination in symmetric form."""
     n, index = len(A), jnp.arange(len(A))[:, None]
 
-    def eliminate(carry: tuple[Array, ...], k: Array) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
+    def eliminate(carry: Any, k: Array) -> tuple[Any, tuple[Array, Array]]:
         # The pivot's row is carried, and not sliced here, which would keep the update from being vectorised.
         S, row, pivot, others = carry
         u = jnp.where(others, row, -1)
@@ -85,7 +86,8 @@ def _sweep(A: Matrices) -> tuple[Matrices, Matrices, Float[Array, " *batch"]]:
         return (S, S[k_next], S[k_next, k_next], index != k_next), (column, jnp.log(pivot))
 
     def factorise(S: Array) -> tuple[Array, ...]:
-        (S, *_), (columns, log_pivots) = jax.lax.scan(eliminate, (S, S[0], S[0, 0], index != 0), index[:, 0])
+        start: Any = S, S[0], S[0, 0], index != 0
+        (S, *_), (columns, log_pivots) = jax.lax.scan(eliminate, start, index[:, 0])
         return columns.swapaxes(0, 1), -S, log_pivots.sum(0)
 
     L, W, value = in_blocks(factorise, A.reshape(n, n, math.prod(A.shape[2:])), max(_ENTRIES_AT_ONCE // n**2, 32))
@@ -93,7 +95,7 @@ def _sweep(A: Matrices) -> tuple[Matrices, Matrices, Float[Array, " *batch"]]:
 
 
 @_sweep.defjvp
-def _sweep_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+def _sweep_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, Any]:
     """Closed forms, so that no step of the loop is stored: dL = L Φ(L⁻¹ dA L⁻ᵀ), where Φ halves the diagonal."""
     (A,), (dA,) = primals, tangents
     L, W, value = _sweep(A)
