@@ -76,7 +76,7 @@ def _sweep(A: Matrices) -> tuple[Matrices, Matrices, Float[Array, " *batch"]]:
     """The Cholesky factor, the inverse and the log determinant, by Gauss-Jordan elimination in symmetric form."""
     n, index = len(A), jnp.arange(len(A))[:, None]
 
-    def eliminate(carry: Any, k: Array) -> tuple[Any, tuple[Array, Array]]:
+    def eliminate(carry: Any, k: Array) -> Any:
         # The pivot's row is carried, and not sliced here, which would keep the update from being vectorised.
         S, row, pivot, others = carry
         u = jnp.where(others, row, -1)
@@ -87,7 +87,8 @@ def _sweep(A: Matrices) -> tuple[Matrices, Matrices, Float[Array, " *batch"]]:
 
     def factorise(S: Array) -> tuple[Array, ...]:
         start: Any = S, S[0], S[0, 0], index != 0
-        (S, *_), (columns, log_pivots) = jax.lax.scan(eliminate, start, index[:, 0])
+        swept: Any = jax.lax.scan(eliminate, start, index[:, 0])
+        (S, *_), (columns, log_pivots) = swept
         return columns.swapaxes(0, 1), -S, log_pivots.sum(0)
 
     L, W, value = in_blocks(factorise, A.reshape(n, n, math.prod(A.shape[2:])), max(_ENTRIES_AT_ONCE // n**2, 32))
