@@ -220,7 +220,7 @@ def test_a_users_own_module_is_trained_in_place(ones):
     trained(ae, batch())
     assert differs(gain.gains[0], np.ones(6)) and gain.offsets[0] != 0
     gain.gains[0] = jnp.zeros(6)
-    assert np.ptp(ae.encoder(batch()), axis=1).max() == 0
+    assert_same(ae.encoder(batch()), ae.encoder(batch()))  # with no gain, two different batches have one code
 
 
 def test_return_value_and_printing(capsys):
