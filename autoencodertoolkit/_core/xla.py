@@ -45,9 +45,9 @@ def options(jaxpr: core.Jaxpr) -> dict[str, Any]:
 
 
 def fused_if_tiny(function: Callable[..., Any], jaxpr: core.Jaxpr) -> Callable[..., Any]:
-    """Makes one kernel of a tiny computation, which then runs on the caller's thread.
+    """Makes one kernel of a tiny computation.
 
-    Otherwise each operation is a task for a thread pool, and waking it takes longer than the work.
+    Otherwise each operation is a task for a thread pool, and scheduling them takes longer than the work.
     """
     if not _is_tiny(jaxpr):
         return function
