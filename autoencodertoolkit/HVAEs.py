@@ -1,7 +1,7 @@
 """The Hamiltonian VAE (Caterini, Doucet & Sejdinovic 2018): tempered leapfrog steps refine each latent draw.
 
-Julia's steps hold the decoder's output fixed, so that the data exerts no force on the flow. Trained models
-and tuned step sizes depend on that, so it is the default. `HVAE(vae, exact_dynamics=True)` follows the paper.
+Julia's steps hold the decoder's output fixed, so that the data exerts no force on the flow, and its loss is no
+bound. `HVAE(vae)` follows the paper, and `HVAE(vae, exact_dynamics=False)` gives Julia's numbers.
 
 Functions with the argument `model` take either an `HVAE`, or a decoder followed by its output at `z`.
 """
@@ -21,7 +21,7 @@ from ._hamiltonian import BETA0, EPSILON, ONES, STEPS_K, Potential, null_temperi
 from ._reexports import networks_in
 from .decoders import Latent, PerSample, decoder_loglikelihood
 from .encoders import spherical_logprior
-from .training import Loss, Scalar, target, trainer
+from .training import Loss, Scalar, penalty, target, trainer
 from .VAEs import AbstractVAEVariant, reparameterize
 
 __getattr__ = networks_in(__name__)
@@ -35,7 +35,7 @@ __all__ = [
 class HVAE(AbstractVAEVariant):
     """A `VAE` with a Hamiltonian flow between its encoder and its decoder."""
 
-    exact_dynamics: bool = eqx.field(default=False, static=True, kw_only=True)
+    exact_dynamics: bool = eqx.field(default=True, static=True, kw_only=True)
 
     auxiliary = ("exact_dynamics",)
 
@@ -48,14 +48,19 @@ class HVAE(AbstractVAEVariant):
         `options` are those of `leapfrog_tempering_step`.
         """
         with noise.using(key):
-            posterior = self.vae.encode(x)
-            phase_space, output = leapfrog_tempering_step(
-                x, reparameterize(self.vae.encoder, posterior), self, **options
-            )
-        return record(encoder=posterior, decoder=output, phase_space=phase_space) if latent else output
+            outputs = _forward(self, x, x, **options)
+        return outputs if latent else outputs.decoder
 
     def loss(self, *batch: Any, **options: Any) -> Scalar:
         return loss(self, *batch, **options)
+
+
+def _forward(hvae: HVAE, x_in: Array, x_out: Array, **options: Any) -> Record:
+    """Encodes `x_in`, and lets `x_out` pull on the code. In Julia's flow that too is the input."""
+    posterior = hvae.vae.encode(x_in)
+    z = reparameterize(hvae.vae.encoder, posterior)
+    phase_space, output = leapfrog_tempering_step(x_out if hvae.exact_dynamics else x_in, z, hvae, **options)
+    return record(encoder=posterior, decoder=output, phase_space=phase_space)
 
 
 class _State(NamedTuple):
@@ -184,16 +189,22 @@ def _log_p_bar(
 ) -> PerSample:  # fmt: skip
     """log p̄ at the end of the flow."""
     outputs = record_from(hvae_outputs)
-    momentum = logprior(outputs.phase_space.rho_final)
+    momentum = _momentum_logprior(hvae, logprior)(outputs.phase_space.rho_final)
     return flow.log_target(x, hvae.vae, outputs, reconstruction_loglikelihood, logprior, momentum, prefactor)
 
 
 def _log_q_bar(
-    hvae: HVAE, hvae_outputs: Options, beta0: float, *, logprior: Loss = spherical_logprior, prefactor: Any = ONES
-) -> PerSample:
+    hvae: HVAE, hvae_outputs: Options, beta0: float, *, logprior: Loss = spherical_logprior, prefactor: Any = ONES,
+    K: int = STEPS_K, tempering_schedule: Loss = quadratic_tempering,
+) -> PerSample:  # fmt: skip
     """log q̄ at the start of the flow."""
-    outputs = record_from(hvae_outputs)
-    return flow.log_proposal(hvae.vae, outputs, beta0, logprior(outputs.phase_space.rho_init), prefactor)
+    momentum = _momentum_logprior(hvae, logprior)
+    return flow.log_proposal(hvae, record_from(hvae_outputs), momentum, beta0, K, tempering_schedule, prefactor)
+
+
+def _momentum_logprior(hvae: HVAE, latent_logprior: Loss) -> Loss:
+    """The momentum is drawn from a normal distribution. Julia scores it with the prior of z, whichever that is."""
+    return spherical_logprior if hvae.exact_dynamics else latent_logprior
 
 
 _log_p̄, _log_q̄ = _log_p_bar, _log_q_bar
@@ -210,6 +221,9 @@ def hamiltonian_elbo(
     return_outputs: bool = False,
     logp_prefactor: Any = ONES,
     logq_prefactor: Any = ONES,
+    K: int = STEPS_K,
+    tempering_schedule: Loss = quadratic_tempering,
+    key: Key = None,
     **options: Any,
 ) -> Any:
     """The bound ⟨log p̄ - log q̄⟩, and with `return_outputs` also the outputs of `hvae(x_in, latent=True)`.
@@ -219,14 +233,33 @@ def hamiltonian_elbo(
     """
     checks.instance(hvae, HVAE, "hvae")
     x_out = target(x_in, x_out)
-    outputs = hvae(x_in, latent=True, beta0=beta0, grad_U_kwargs=grad_U_kwargs, **options)
+    tempering: dict[str, Any] = {"beta0": beta0, "K": K, "tempering_schedule": tempering_schedule}
+    with noise.using(key):
+        outputs = _forward(hvae, x_in, x_out, grad_U_kwargs=grad_U_kwargs, **tempering, **options)
     U = _potential(x_out, hvae, **flow.energy_options(grad_U_kwargs, "grad_U_kwargs"))
     densities = {"reconstruction_loglikelihood": U.loglikelihood, "logprior": U.logprior}
     log_p = _log_p_bar(x_out, hvae, outputs, prefactor=logp_prefactor, **densities)
-    log_q = _log_q_bar(hvae, outputs, beta0, logprior=U.logprior, prefactor=logq_prefactor)
+    log_q = _log_q_bar(hvae, outputs, logprior=U.logprior, prefactor=logq_prefactor, **tempering)
     elbo = jnp.mean(log_p - log_q)
     return (elbo, outputs) if return_outputs else elbo
 
 
-loss = flow.negative_bound(hamiltonian_elbo)
+@compiled
+def loss(
+    hvae: HVAE,
+    x_in: Float[Array, "*features batch"],
+    x_out: Float[Array, "*targets batch"] | None = None,
+    *,
+    reg_function: Loss | None = None,
+    reg_kwargs: Options = None,
+    reg_strength: float = 1.0,
+    key: Key = None,
+    **options: Any,
+) -> Scalar:
+    """-ELBO + reg_strength · reg_function(outputs, **reg_kwargs), with the keywords of `hamiltonian_elbo`."""
+    with noise.using(key):
+        elbo, outputs = hamiltonian_elbo(hvae, x_in, x_out, return_outputs=True, **options)
+        return -elbo + penalty(outputs, reg_function, reg_kwargs, reg_strength)
+
+
 train_ = trainer(HVAE)

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float
 
 from ._core import checks, noise
 from ._core.compiled import compiled
-from ._core.names import Options, Record, keywords, record
+from ._core.names import Options, Record, record
 from ._core.noise import Key
 from ._networks import Network, check_sizes, stack, with_head
 from ._reexports import networks_in
@@ -23,7 +23,7 @@ from .Flux.dense import Dense
 from .Flux.initialisers import Initialiser, glorot_uniform
 from .Flux.optimiser_state import OptimiserState
 from .layers import Flatten
-from .training import Batch, Loss, Scalar, minimise, penalty, target, train
+from .training import Batch, Loss, Scalar, loss_call, minimise, penalty, target, train
 from .VAEs import VAE, AbstractVAEVariant, elbo_terms
 
 __getattr__ = networks_in(__name__)
@@ -200,8 +200,8 @@ def train_(
     Otherwise it is `VAEs.train_`. If either step is not finite, neither is taken.
     """
     checks.instance(infomaxvae, InfoMaxVAE, "infomaxvae")
-    of_vae = infomaxloss_function, keywords(infomaxloss_kwargs, "infomaxloss_kwargs")
-    of_critic = miloss_function, keywords(miloss_kwargs, "miloss_kwargs")
+    of_vae = loss_call(infomaxvae, infomaxloss_function, infomaxloss_kwargs, "infomaxloss_kwargs")
+    of_critic = loss_call(infomaxvae, miloss_function, miloss_kwargs, "miloss_kwargs")
     return train(infomaxvae, args, (*of_vae, *of_critic), verbose, loss_return, key)
 
 

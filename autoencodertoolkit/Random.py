@@ -6,11 +6,12 @@ NumPy arrays, or traced arrays inside a loss, where each call of `train_` gets f
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ._core import checks, noise
-from ._core.arrays import Data, is_traced
+from ._core.arrays import Data, is_traced, like_data
 from ._core.noise import Key, replay
 
 __all__ = ["rand", "randn", "randperm", "replay", "sample", "seed_", "shuffle"]
@@ -21,16 +22,19 @@ def seed_(seed: int | None = None) -> None:
     noise.seed(None if seed is None else checks.integer(seed, "seed", least=0))
 
 
+@like_data
 def randn(*shape: Any, key: Key = None) -> Any:
     """Standard normal numbers: `randn(2, 100)`, or `randn(np.float64, 2, 100)` for other than float32."""
     return _floats("normal", shape, key)
 
 
+@like_data
 def rand(*shape: Any, key: Key = None) -> Any:
     """Uniform numbers in [0, 1), with the arguments of `randn`."""
     return _floats("uniform", shape, key)
 
 
+@like_data
 def randperm(n: int, *, key: Key = None) -> Any:
     """A random order of `range(n)`."""
     with noise.using(key):
@@ -68,9 +72,9 @@ def _floats(kind: Any, shape: tuple[Any, ...], key: Key) -> Any:
 def _as_array(values: Data) -> Any:
     if isinstance(values, range):
         return np.arange(values.start, values.stop, values.step)
-    return values if is_traced(values) else np.asarray(values)
+    return values if isinstance(values, jax.Array) else np.asarray(values)
 
 
 def _take(values: Any, index: Any) -> Any:
     flat = values.ravel(order="F")
-    return jnp.take(flat, index) if is_traced(index) else flat[index]
+    return jnp.take(flat, index) if is_traced(index) else flat[np.asarray(index)]

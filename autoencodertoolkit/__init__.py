@@ -18,7 +18,7 @@ from . import (
 )
 from ._core.module import Module
 from ._core.names import record
-from ._core.purity import pure
+from ._core.trust import pure
 from .decoders import (
     AbstractDecoder,
     AbstractDeterministicDecoder,

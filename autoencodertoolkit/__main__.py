@@ -1,6 +1,7 @@
 """Trains autoencoders on digits or on your own data, prints their losses, draws them and saves them."""
 
 import argparse
+import itertools
 import math
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ from .encoders import Encoder, JointGaussianLogEncoder
 from .fitting import History, fit
 
 FAMILIES = ("ae", "vae", "mmdvae", "infomaxvae", "hvae", "rhvae")
+MOST_WEIGHTS = 2**28
+"""With their gradients and Adam's moments, those take 4 GB."""
 
 
 class Problem(NamedTuple):
@@ -43,12 +46,22 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     try:
         problem = _load(options.data, options.samples)
+        families = list(dict.fromkeys(options.model))
+        for family in families:
+            _check_size(family, len(problem.train), options)
         options.out.mkdir(parents=True, exist_ok=True)
         print(_describe(problem))
-        runs = {family: _train(family, problem, options) for family in dict.fromkeys(options.model)}
+        runs = {}
+        for family in families:
+            model, history = runs[family] = _train(family, problem, options)
+            if len(runs) == 1:
+                _set_aside(options.out, ["overview.png", *(f"{family}.jld2" for family in families)])
+            _save(options.out / f"{family}.jld2", model, history, problem)
         _draw(runs, problem, options.out / "overview.png")
     except (OSError, ValueError, TypeError, FloatingPointError) as error:
         parser.exit(1, f"error: {error}\n")
+    except (MemoryError, jax.errors.JaxRuntimeError) as error:
+        parser.exit(1, f"error: out of memory, so try less data or a smaller --hidden or --batchsize: {error}\n")
     except KeyboardInterrupt:
         parser.exit(130, "interrupted\n")
     print(f"Wrote overview.png and {', '.join(f'{family}.jld2' for family in runs)} to {options.out}")
@@ -78,7 +91,8 @@ def _parser() -> argparse.ArgumentParser:
         "--samples",
         choices=("first", "last"),
         help="where a .npy file has its samples: first for (N, features), (N, H, W[, C]) and (N, C, H, W), "
-        "last for Julia's (features, N) and (W, H[, C], N) (default: last, if that is the longest axis)",
+        "last for Julia's (features, N) and (W, H[, C], N) "
+        "(needed for a table; for images, last if that is the longest axis)",
     )
     add("--epochs", type=count, help="passes over the data (default: enough for 3000 steps, within 5 to 150)")
     add("--batchsize", type=count, default=64, help="samples in a step (default: 64)")
@@ -132,21 +146,33 @@ def _describe(problem: Problem) -> str:
 
 def _read_array(path: Path, samples: str | None) -> np.ndarray:
     """A .npy file in Julia's layout."""
-    with path.open("rb") as file:
-        try:
-            x = numbers(np.lib.format.read_array(file), "--data")
-        except ValueError as error:
-            raise ValueError(f"--data must be a folder or a .npy file of numbers, got {path}: {error}") from None
-    if x.ndim > 1 and samples is None and x.shape[-1] < max(x.shape):
+    try:
+        mapped = np.lib.format.open_memmap(path, "r")
+    except (ValueError, OverflowError) as error:
+        raise ValueError(f"--data must be a folder or a .npy file of numbers, got {path}: {error}") from None
+    if mapped.size > datasets.MOST_VALUES:
+        raise ValueError(f"--data must hold at most {datasets.MOST_VALUES:,} values, got shape {mapped.shape}")
+    x = numbers(np.array(mapped), "--data")
+    if not np.isfinite(x).all():
+        raise ValueError(f"--data must be finite, got {np.sum(~np.isfinite(x))} entries that are NaN or Inf")
+    if samples is None and x.size and max(x.shape, default=0) >= 5 and (x.ndim == 2 or (x.ndim > 2 and x.shape[-1] < max(x.shape))):
         raise ValueError(f"--data has shape {x.shape}: say where its samples are, with --samples first or last")
     if samples == "first":
         channels_first = x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] not in (1, 3)
         x = x.transpose(2, 1, 3, 0) if x.ndim == 4 and not channels_first else x.T
     if x.ndim < 2 or x.shape[-1] < 5 or not x.size:
         raise ValueError(f"--data must have an axis of features and at least 5 samples, got shape {x.shape}")
-    if not np.isfinite(x).all():
-        raise ValueError(f"--data must be finite, got {np.sum(~np.isfinite(x))} entries that are NaN or Inf")
     return x
+
+
+def _check_size(family: str, n_features: int, options: argparse.Namespace) -> None:
+    widths = [n_features, *options.hidden, options.latent]
+    extra = {"infomaxvae": n_features**2 + options.latent**2, "rhvae": (widths[-2] + 128) * options.latent**2}
+    if (weights := 2 * sum(a * b for a, b in itertools.pairwise(widths)) + extra.get(family, 0)) > MOST_WEIGHTS:
+        raise ValueError(
+            f"--hidden and --latent must give at most {MOST_WEIGHTS:,} weights, got {weights:,} for the {family} "
+            f"of {n_features} features"
+        )
 
 
 def _build(family: str, x: np.ndarray, latent: int, hidden: list[int]) -> Any:
@@ -167,8 +193,7 @@ def _build(family: str, x: np.ndarray, latent: int, hidden: list[int]) -> Any:
             return HVAEs.HVAE(vae)
         case "rhvae":
             centroids = utils.centroids_kmedoids(x[:, :5000], min(64, x.shape[1]))
-            # Under Julia's dynamics the inverse metric keeps growing, and on small data the loss then jumps about.
-            return RHVAEs.RHVAE(vae, RHVAEs.MetricChain(*down), centroids, 0.4, 0.01, exact_dynamics=True)
+            return RHVAEs.RHVAE(vae, RHVAEs.MetricChain(*down), centroids, 0.4, 0.01)
     return vae
 
 
@@ -180,13 +205,28 @@ def _train(family: str, problem: Problem, options: argparse.Namespace) -> tuple[
     settings = {"batchsize": options.batchsize, "validation": problem.test, "progress": sys.stderr.isatty()}
     history = fit(model, problem.train, Flux.Adam(options.rate), epochs=epochs, **settings)
     first, last = history.val_loss[0], history.val_loss[-1]
+    if not math.isfinite(last):
+        raise FloatingPointError(f"the {family}'s test loss is not finite: try a smaller --rate, or drop outliers")
     print(
         f"{family}: train loss {history.train_loss[-1]:.5g}, test loss {last:.5g} (after the first epoch {first:.5g})"
     )
-    entries = {"model": model, "model_state": Flux.state(model), "shift": problem.shift, "scale": problem.scale}
-    losses = {name: np.array(values) for name, values in vars(history).items()}
-    JLD2.save(options.out / f"{family}.jld2", entries | losses)
     return model, history
+
+
+def _set_aside(folder: Path, names: list[str]) -> None:
+    """Moves the files that this run would replace into the next numbered subfolder."""
+    if earlier := [folder / name for name in names if (folder / name).exists()]:
+        numbers = [int(path.name) for path in folder.iterdir() if path.name.isdecimal()]
+        (archive := folder / str(max(numbers, default=0) + 1)).mkdir()
+        for path in earlier:
+            path.rename(archive / path.name)
+        print(f"Moved the earlier {', '.join(path.name for path in earlier)} to {archive}")
+
+
+def _save(path: Path, model: Any, history: History, problem: Problem) -> None:
+    entries = {"model": model, "model_state": Flux.state(model), "shift": problem.shift, "scale": problem.scale}
+    losses = {name: np.array(getattr(history, name)) for name in ("train_loss", "val_loss")}
+    JLD2.save(path, entries | losses)
 
 
 def _draw(runs: dict[str, tuple[Any, History]], problem: Problem, path: Path) -> None:

@@ -15,7 +15,7 @@ from distreqx.distributions import (
 from jaxtyping import Array, PRNGKeyArray
 
 from ._core import checks
-from ._core.arrays import Data, as_float
+from ._core.arrays import Data, as_float, is_traced, to_numpy
 
 
 class Batched(AbstractSampleLogProbDistribution, AbstractProbDistribution, AbstractSTDDistribution):
@@ -28,11 +28,13 @@ class Batched(AbstractSampleLogProbDistribution, AbstractProbDistribution, Abstr
             in column-major order.
         shape: That of a draw.
         batch: `shape[-1:]`, or `()` for a single sample.
+        numpy: Whether it was made from NumPy arrays, and so returns those outside a transformation.
     """
 
     factors: AbstractDistribution
     shape: tuple[int, ...] = eqx.field(static=True)
     batch: tuple[int, ...] = eqx.field(static=True)
+    numpy: bool = eqx.field(static=True)
 
     @property
     def event_shape(self) -> tuple[int, ...]:
@@ -96,8 +98,11 @@ class Batched(AbstractSampleLogProbDistribution, AbstractProbDistribution, Abstr
         return jax.vmap(call)(self.factors, *args)
 
     def _shaped(self, name: str, *args: Any) -> Array:
-        return self._each(name, *args).reshape(self.shape[::-1]).T.astype(self._parameter.dtype)
+        return self._returned(self._each(name, *args).reshape(self.shape[::-1]).T.astype(self._parameter.dtype))
 
     def _totals(self, name: str, *args: Any) -> Array:
         terms = self._each(name, *args)
-        return terms.reshape(*self.batch, terms.size // max(math.prod(self.batch), 1)).sum(-1)
+        return self._returned(terms.reshape(*self.batch, terms.size // max(math.prod(self.batch), 1)).sum(-1))
+
+    def _returned(self, result: Array) -> Any:
+        return to_numpy(result) if self.numpy and not is_traced(result) else result

@@ -8,14 +8,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ._core import checks, noise, scope
-from ._core.compiled import compiled
+from ._core import checks, scope
 from ._core.names import Options, Record, ascii_keys, julia_keywords, keywords, record_from
-from ._core.noise import Key
-from ._core.purity import is_trusted
+from ._core.trust import is_trusted
 from .decoders import AbstractVariationalDecoder, Latent, PerSample, decoder_loglikelihood
 from .encoders import encoder_logposterior, spherical_logprior
-from .training import Loss, Scalar, penalty
+from .training import Loss
 from .utils._gradients import gradient
 from .VAEs import VAE
 
@@ -108,14 +106,20 @@ def tempered_flow(
 
     A `light` step runs no network, and takes less time than a turn of the loop does, so ten share a turn.
     """
-    k = jnp.arange(checks.integer(K, "K", least=0) + 1, dtype=state.rho.dtype)
-    beta = jax.vmap(lambda k: schedule(beta0, k, K))(k).astype(k.dtype)
 
     def cooled(state: State, factor: Array) -> tuple[State, None]:
         state = step(state)
         return state._replace(rho=state.rho * factor), None
 
-    return jax.lax.scan(scope.repeated(cooled), state, jnp.sqrt(beta[:-1] / beta[1:]), unroll=10 if light else 1)[0]
+    factors = cooling(beta0, K, schedule, state.rho.dtype)
+    return jax.lax.scan(scope.repeated(cooled), state, factors, unroll=10 if light else 1)[0]
+
+
+def cooling(beta0: Any, K: int, schedule: Loss, dtype: Any) -> Float[Array, " K"]:
+    """√(βₖ₋₁ / βₖ) for each step."""
+    k = jnp.arange(checks.integer(K, "K", least=0) + 1, dtype=dtype)
+    beta = jax.vmap(lambda k: schedule(beta0, k, K))(k).astype(dtype)
+    return jnp.sqrt(beta[:-1] / beta[1:])
 
 
 def log_target(
@@ -127,15 +131,23 @@ def log_target(
     return a * loglikelihood(x, z, vae.decoder, outputs.decoder) + b * momentum + c * logprior(z)
 
 
-def log_proposal(vae: VAE, outputs: Record, beta0: Any, momentum: PerSample, prefactor: Any) -> PerSample:
-    """log q̄ = log q(zₒ|x) + log p(ρₒ) - (d/2) log βₒ, each with its prefactor. `momentum` is log p(ρₒ).
+def log_proposal(
+    model: Any, outputs: Record, momentum_logprior: Loss, beta0: Any, K: int, schedule: Loss, prefactor: Any
+) -> PerSample:
+    """log q̄ = log q(zₒ|x) + log q(ρₒ) - log |det J|, each with its prefactor. J is the Jacobian of the flow.
 
-    As in Julia, ρₒ is scored as if it had not been divided by √βₒ. That adds a constant to the bound, on
-    average 0.56 nats for each latent dimension at βₒ = 0.3, and leaves its gradient alone.
+    Julia scores ρₒ as if it had not been divided by √βₒ, and takes the cooling to end at β = 1. Its value is then
+    no bound: at βₒ = 0.3 it is too high by 0.56 nats for each latent dimension, on average.
     """
-    a, b, c = _three(prefactor, momentum, "logq_prefactor")
-    z = outputs.phase_space.z_init
-    return a * encoder_logposterior(z, vae.encoder, outputs.encoder) + b * momentum - c * len(z) / 2 * jnp.log(beta0)
+    z, rho = outputs.phase_space.z_init, outputs.phase_space.rho_init
+    a, b, c = _three(prefactor, z, "logq_prefactor")
+    heating = len(z) / 2 * jnp.log(beta0)
+    if model.exact_dynamics:
+        momentum = momentum_logprior(rho * beta0**0.5) + heating
+        log_jacobian = len(z) * jnp.log(cooling(beta0, K, schedule, z.dtype)).sum()
+    else:
+        momentum, log_jacobian = momentum_logprior(rho), heating
+    return a * encoder_logposterior(z, model.vae.encoder, outputs.encoder) + b * momentum - c * log_jacobian
 
 
 def _check_temperature(beta0: Any) -> None:
@@ -148,29 +160,3 @@ def _three(prefactor: Any, like: Array, argument: str) -> Float[Array, "3"]:
     if prefactor.shape != (3,):
         raise ValueError(f"{argument} must be 3 numbers, got shape {prefactor.shape}")
     return prefactor
-
-
-def negative_bound(bound: Loss) -> Loss:
-    """The `loss` of a model with the given bound."""
-
-    @compiled
-    def loss(
-        model: Any,
-        x_in: Float[Array, "*features batch"],
-        x_out: Float[Array, "*targets batch"] | None = None,
-        *,
-        reg_function: Loss | None = None,
-        reg_kwargs: Options = None,
-        reg_strength: float = 1.0,
-        key: Key = None,
-        **options: Any,
-    ) -> Scalar:
-        """-ELBO + reg_strength · reg_function(outputs, **reg_kwargs), with the keywords of the model's ELBO.
-
-        `outputs` are those of `model(x_in, latent=True)`.
-        """
-        with noise.using(key):
-            elbo, outputs = bound(model, x_in, x_out, return_outputs=True, **options)
-            return -elbo + penalty(outputs, reg_function, reg_kwargs, reg_strength)
-
-    return loss

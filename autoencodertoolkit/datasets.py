@@ -28,6 +28,9 @@ MNIST_SHA256 = {
     "t10k-images-idx3-ubyte": "0fa7898d509279e482958e8ce81c8e77db3f2f8254e26661ceb7762c4d494ce7",
     "t10k-labels-idx1-ubyte": "ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2",
 }
+MOST_VALUES = 2**30
+"""In a file of data. That is 4 GB as float32."""
+_GZIP = b"\x1f\x8b"
 _TIMEOUT_SECONDS = 30
 
 
@@ -63,9 +66,9 @@ def mnist(folder: str | os.PathLike[str] | None = None) -> Dataset:
     """MNIST's 28×28 digits, by LeCun, Cortes and Burges (CC BY-SA 3.0).
 
     Args:
-        folder: A folder with the four IDX files under their usual names, gzipped or not. It may hold other
-            data in that format, such as Fashion-MNIST. By default MNIST is downloaded once into
-            `autoencodertoolkit/mnist` under `$XDG_CACHE_HOME` or `~/.cache`.
+        folder: A folder with the four IDX files under their usual names, with `-idx` or `.idx`, gzipped or
+            not. It may hold other data in that format, such as Fashion-MNIST. By default MNIST is downloaded
+            once into `autoencodertoolkit/mnist` under `$XDG_CACHE_HOME` or `~/.cache`.
 
     Raises:
         ConnectionError: If a download is needed and no mirror gives the right bytes.
@@ -91,24 +94,28 @@ def _split(images: np.ndarray, labels: np.ndarray, white: int) -> Split:
 
 def _read_idx(path: Path, ndim: int) -> np.ndarray:
     """The array of bytes in an IDX file, or in its gzipped namesake."""
-    found = next((p for p in (path, path.with_suffix(".gz")) if p.is_file()), None)
+    names = path.name, path.name.replace("-idx", ".idx")
+    found = next((p for name in names for end in ("", ".gz") if (p := path.with_name(name + end)).is_file()), None)
     if found is None:
         raise FileNotFoundError(f"{path.parent} has neither {path.name} nor {path.name}.gz")
-    try:
-        data = _decompressed(found.read_bytes())
-        magic, *shape = struct.unpack_from(f">{1 + ndim}I", data)
-    except (ValueError, struct.error) as error:
-        raise ValueError(f"{found} is damaged: {error}") from None
-    values = np.frombuffer(data, np.uint8, offset=4 * (1 + ndim))
-    if magic != 0x800 + ndim or values.size != math.prod(shape):
+    with found.open("rb") as raw, gzip.open(raw) if raw.peek(2).startswith(_GZIP) else raw as file:
+        try:
+            magic, *shape = struct.unpack(f">{1 + ndim}I", file.read(4 * (1 + ndim)))
+            size = math.prod(shape) if magic == 0x800 + ndim else -1
+            if size > MOST_VALUES:
+                raise ValueError(f"{found} must hold at most {MOST_VALUES:,} values, got shape {tuple(shape)}")
+            data = file.read(size + 1)
+        except (EOFError, gzip.BadGzipFile, zlib.error, struct.error) as error:
+            raise ValueError(f"{found} is damaged: {error}") from None
+    if len(data) != size:
         raise ValueError(f"{found} is not a complete IDX file of bytes with {ndim} axes")
-    return values.reshape(shape)
+    return np.frombuffer(data, np.uint8).reshape(shape)
 
 
 def _decompressed(data: bytes) -> bytes:
     """Gunzip by content, since browsers unpack a download and keep its name."""
     try:
-        return gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        return gzip.decompress(data) if data.startswith(_GZIP) else data
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise ValueError(str(error)) from None
 

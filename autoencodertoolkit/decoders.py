@@ -134,7 +134,7 @@ class BernoulliDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
         return record(p=self.decoder(z))
 
     def loglikelihood(self, x: Array, z: Latent, output: Record) -> PerSample:
-        return -per_sample(Losses.binarycrossentropy(output.p, _target(x, z, output), agg=identity), z)
+        return -per_sample(Losses.binarycrossentropy(output.p, _probabilities(_target(x, z, output)), agg=identity), z)
 
 
 class CategoricalDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
@@ -160,7 +160,11 @@ class CategoricalDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
         return record(p=p[..., None] if z.shape[1:] == (1,) and p.shape[-1] != 1 else p)
 
     def loglikelihood(self, x: Array, z: Latent, output: Record, *, dims: int = 1) -> PerSample:
-        return -per_sample(Losses.crossentropy(output.p, _target(x, z, output), dims=dims, agg=identity), z)
+        x = _target(x, z, output)
+        scope.require(
+            ~(x.min(initial=0) < 0), ValueError, "a CategoricalDecoder's x must not be negative, got a value that is"
+        )
+        return -per_sample(Losses.crossentropy(output.p, x, dims=dims, agg=identity), z)
 
 
 class _JointDecoder(Network, init=False):
@@ -278,6 +282,15 @@ def _branch(
     check_sizes(n_input, n_latent)
     checks.instance(neurons, Sequence | np.ndarray, f"{name}_neurons", "a list")
     return stack(n_latent, [*neurons[:-1], n_input] if len(neurons) else [], activations, init, name)
+
+
+def _probabilities(x: Array) -> Array:
+    """Beyond [0, 1] a Bernoulli likelihood has no maximum. Scaling may overshoot by a rounding error."""
+    message = (
+        "a BernoulliDecoder's x must lie in [0, 1], got a value outside: divide bytes by 255, or use a Gaussian decoder"
+    )
+    scope.require(~(jnp.abs(x - 0.5).max(initial=0) > 0.5 + 1e-5), ValueError, message)
+    return x
 
 
 def _target(x: Array, z: Latent, output: Record) -> Array:

@@ -58,7 +58,8 @@ def distribution(network: Any, output: Options, *, sigma: float = 1.0, batched: 
         log = network.spread(fields)[1] if isinstance(network, AbstractGaussianEncoder) else network.logspread(fields)
         scale = jnp.broadcast_to(sigma * jnp.exp(log), shape).astype(fields.mu.dtype)
         factors = jax.vmap(dx.Normal)(fields.mu.ravel(order="F"), scale.ravel(order="F"))
-    return Batched(factors, shape, shape[-1:] if (len(shape) > 1 if batched is None else batched) else ())
+    batch = shape[-1:] if (len(shape) > 1 if batched is None else batched) else ()
+    return Batched(factors, shape, batch, not any(isinstance(value, jax.Array) for value in given.values()))
 
 
 @compiled

@@ -4,18 +4,20 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
-import numpy as np
 from jaxtyping import Array, Float
 
 from ._core import checks, noise, scope
-from ._core.arrays import Data, as_float
+from ._core.arrays import Data
 from ._core.autodiff import value_and_gradient
 from ._core.compiled import compiled, prepare
 from ._core.graph import Path
 from ._core.module import Module
 from ._core.names import Options, keywords
 from ._core.noise import Key
+from ._core.structure import AsGiven, keywords_for
 from ._core.tracing import Floats
+from ._core.trust import is_plain, is_trusted
+from ._diagnosis import explained
 from .Flux.optimiser_state import OptimiserState
 from .Flux.Train import check_state, descend
 
@@ -61,9 +63,22 @@ class AbstractVariationalAutoEncoder(AbstractAutoEncoder):
 
 def minimise(loss: Callable[[Any], Any], model: Any, opt: OptimiserState, part: Path = ()) -> Scalar:
     """One step down `loss(model)`, for the whole of a traced model or a part. Returns the loss before it."""
-    value, _, gradients = value_and_gradient(lambda model: (checks.scalar(loss(model), "loss_function"), None), model)
-    descend(opt, model, gradients, part, value)
+    draws: list[Any] = []
+
+    def loss_of(model: Any) -> Scalar:
+        with noise.remembered(draws), scope.training(True):  # a line search must see the same noise
+            return checks.scalar(loss(model), "loss_function")
+
+    value, _, gradients = value_and_gradient(lambda model: (loss_of(model), None), model)
+    descend(opt, model, gradients, part, value, scope.repeated(loss_of))
     return value
+
+
+def loss_call(model: AbstractModel, function: Loss | None, options: Options, argument: str) -> tuple[Any, ...]:
+    """A loss function with its keywords, as `step` takes them."""
+    given = keywords(options, argument)
+    own_method = function is None and not is_trusted(type(model)) and is_plain(type(model).loss)
+    return function, AsGiven(given) if own_method else keywords_for(function, given)
 
 
 def penalty(outputs: Any, reg_function: Loss | None, reg_kwargs: Options, reg_strength: float) -> Any:
@@ -104,18 +119,11 @@ def train(model: AbstractModel, args: tuple[Any, ...], loss: Any, verbose: bool,
         )
         losses = program.run(arguments, visits)
     except FloatingPointError as error:
-        raise explained(error, args[:-1]) from None
+        raise explained(error, model, args[:-1]) from None
     if verbose:
         for name, value in zip(model.loss_names, losses, strict=True):
             print(f"{name}: {value:.8g}")
     return None if not loss_return else losses[0] if len(losses) == 1 else tuple(losses)
-
-
-def explained(error: FloatingPointError, batch: Batch) -> FloatingPointError:
-    """The error of a step that was not finite, with its likely cause."""
-    bad = any(not np.isfinite(as_float(x)).all() for x in batch if hasattr(x, "__array__") or isinstance(x, list))
-    cause = "The data holds NaN or Inf." if bad else "A smaller learning rate or step size may help."
-    return FloatingPointError(f"{error}. {cause}")
 
 
 def trainer(family: type[AbstractModel]) -> Callable[..., Any]:
@@ -131,18 +139,18 @@ def trainer(family: type[AbstractModel]) -> Callable[..., Any]:
             model: The model to change.
             *args: The batch, then the state that `Flux.setup` returned.
             loss_function: Called as `loss_function(model, *batch, **loss_kwargs)`, in place of the model's loss.
-            loss_kwargs: Keywords for the loss. A new float among them compiles nothing.
+            loss_kwargs: Keywords for the loss. A new value among them compiles nothing.
             verbose: Whether to print the loss.
             loss_return: Whether to return the loss, as it was before the step.
             key: Fixes the noise, in place of the global stream.
 
         Raises:
-            FloatingPointError: If the loss or its gradient is not finite. Nothing has changed then.
+            FloatingPointError: If the loss, its gradient or the result is not finite. Nothing has changed then.
         """
         if not issubclass(type(model), family if loss_function is None else AbstractModel):
             raise TypeError(f"model must be of type {family.__name__}, got {checks.describe(model)}")
         default = loss_function is None and loss_kwargs is None
-        loss = None if default else (loss_function, keywords(loss_kwargs, "loss_kwargs"))
+        loss = None if default else loss_call(model, loss_function, loss_kwargs, "loss_kwargs")
         return train(model, args, loss, verbose, loss_return, key)
 
     train_.__qualname__ = "train_"

@@ -62,7 +62,8 @@ def decode(value):
         case {"callback": name}:
             return CALLBACKS[name]
         case {"make": name}:
-            made = resolve(name)(*decode(value["args"]), **decode_fields(value["kwargs"]))
+            julias = {"exact_dynamics": False} if name.endswith("HVAE") else {}
+            made = resolve(name)(*decode(value["args"]), **julias | decode_fields(value["kwargs"]))
             for path, array in value.get("set", {}).items():
                 owner, _, field = path.rpartition(".")
                 setattr(leaf(made, owner), field, decode(array))

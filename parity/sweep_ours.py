@@ -66,7 +66,7 @@ def loss(sizes, n):
 def rhvae(latent):
     vae = gaussian(wide(), 128, latent) * AET.SimpleGaussianDecoder(Chain(*wide(latent), Dense(128, 8)))
     metric = RHVAEs.MetricChain(8, latent, [128] * 4, [Flux.leakyrelu] * 4, Flux.identity)
-    model = RHVAEs.RHVAE(vae, metric, Random.randn(8, 64), latent**0.5, 0.01)
+    model = RHVAEs.RHVAE(vae, metric, Random.randn(8, 64), latent**0.5, 0.01, exact_dynamics=False)
     return stepper(RHVAEs.train_, model, Random.randn(8, 64), loss_kwargs=FLOW | {"K": 3})
 
 

@@ -1,10 +1,12 @@
 """Every case that Julia recorded, at its own tolerance."""
 
+import math
+
 import equinox as eqx
 import jax
 import pytest
 
-from autoencodertoolkit import Flux, Random
+from autoencodertoolkit import Flux, HVAEs, Random
 from parity.replay import assert_close, cases, decode, decode_fields, leaf
 
 
@@ -13,10 +15,22 @@ def assert_leaves_close(tree, leaves, tol):
         assert_close(leaf(tree, path), decode(want), tol, path)
 
 
+def with_julias_momentum_density(noise):
+    """Julia scores ρₒ = γ/√βₒ under N(0, I), less (d/2) log βₒ, where the true density gives N(γ; 0, I)."""
+
+    def loss(model, x, *, βo, **options):
+        difference = (noise**2).sum(0).mean() * (1 - 1 / βo) / 2 - len(noise) / 2 * math.log(βo)
+        return HVAEs.loss(model, x, βo=βo, **options) + difference
+
+    return loss
+
+
 @pytest.mark.parametrize("case", cases(), ids=lambda case: case["name"])
 def test_case(case):
     call, args, kwargs = decode(case["call"]), decode(case["args"]), decode_fields(case["kwargs"])
     draws, tol = decode(case.get("draws", [])), case["tol"]
+    if call is HVAEs.loss and args[0].exact_dynamics:
+        call = with_julias_momentum_density(draws[1])
 
     if "shapes" in case:
         model = call(*args, **kwargs)

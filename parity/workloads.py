@@ -34,8 +34,7 @@ def wide_vae():
 
 def wide_rhvae():
     metric = RHVAEs.MetricChain(Chain(*wide()), Dense(128, 2), Dense(128, 1))
-    model = RHVAEs.RHVAE(wide_vae(), metric, Random.randn(8, 256), 0.5, 0.01)
-    RHVAEs.update_metric_(model)
+    model = RHVAEs.RHVAE(wide_vae(), metric, Random.randn(8, 256), 0.5, 0.01, exact_dynamics=False)
     return model
 
 

@@ -66,3 +66,34 @@ def test_a_memory_mapped_file_is_encoded_in_batches(make, tmp_path):
     np.save(tmp_path / "x.npy", x)
     encoded = evaluation.encode(model, np.load(tmp_path / "x.npy", mmap_mode="r"), batchsize=3)
     close(encoded, model.encoder(x), 1e-6)
+
+
+@pytest.mark.parametrize("distance", [1e3, 1e8, 1e30])
+def test_a_far_outlier_gets_the_lowest_score(distance):
+    model = AET.JointGaussianLogEncoder(6, 2, [5], [Flux.leakyrelu], Flux.identity) * make_vae().decoder
+    x = batch()
+    x[:, 2], x[:, 3] = distance, -distance
+    scores = evaluation.log_marginal_likelihood(model, x, n_samples=8)
+    assert (scores < -1e4).tolist() == [False, False, True, True, False, False, False, False]
+    assert evaluation.elbo(model, x).elbo < -1e4
+
+
+@pytest.mark.parametrize("name", ["encode", "elbo", "log_marginal_likelihood", "active_units"])
+def test_a_gap_in_the_data_is_named(name):
+    x = batch()
+    x[1, 5] = np.nan
+    with pytest.raises(ValueError, match="x must be finite, got NaN or Inf in sample 5"):
+        getattr(evaluation, name)(make_vae(), x)
+
+
+def test_bernoulli_targets_outside_their_range_are_refused():
+    model = make_vae().encoder * AET.BernoulliDecoder(6, 2, [5], [Flux.tanh], Flux.sigmoid)
+    for call in (
+        lambda x: evaluation.elbo(model, x),
+        lambda x: evaluation.log_marginal_likelihood(model, x, n_samples=2),
+        lambda x: AET.fit(model, x, Flux.Adam(), epochs=1),
+        lambda x: HVAEs.loss(HVAEs.HVAE(model), x),
+    ):
+        for value in (255, -0.1):
+            with pytest.raises(ValueError, match=r"must lie in \[0, 1\]"):
+                call(np.full((6, 8), value))

@@ -115,3 +115,34 @@ def test_a_bad_array_gets_a_short_error(x, message, capsys):
     with pytest.raises(SystemExit) as stop:
         main(["--data", str(saved(x))])
     assert stop.value.code == 1 and message in capsys.readouterr().err
+
+
+def test_earlier_files_move_to_numbered_folders():
+    models = []
+    for seed in range(3):
+        main(f"--data {saved(RNG.random((3, 10)))} --samples last --model ae --epochs 1 --seed {seed}".split())
+        models.append(Path("results/ae.jld2").read_bytes())
+    assert [Path("results", folder, "ae.jld2").read_bytes() for folder in ("1", "2", ".")] == models
+    assert Path("results/2/overview.png").exists()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--data x.npy", "--samples first or last"),
+        ("--data x.npy --samples last --hidden 100000 100000", "at most 268,435,456 weights"),
+        ("--data x.npy --samples last --model ae --epochs 1 --rate 1e30", "not finite"),
+        ("--data cut.npy --samples last", "a .npy file of numbers"),
+        ("--data idx", "at most 1,073,741,824 values"),
+    ],
+)
+def test_a_refused_run_says_why_and_moves_nothing(options, message, capsys):
+    saved(RNG.normal(size=(5, 20)))
+    with open("cut.npy", "wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f8", "fortran_order": False, "shape": (9, 10**11)})
+    for path, contents in (("idx/train-images.idx3-ubyte", b"\0\0\x08\x03" + b"\xff" * 12), ("results/ae.jld2", b"")):
+        Path(path).parent.mkdir()
+        Path(path).write_bytes(contents)
+    with pytest.raises(SystemExit, match="1"):
+        main(options.split())
+    assert message in capsys.readouterr().err and list(Path("results").iterdir()) == [Path("results/ae.jld2")]

@@ -39,6 +39,11 @@ def _loss(function: F) -> F:
     return cast(F, loss)
 
 
+def _xlog(y: Array, p: Array, eps: float | None) -> Array:
+    """y·log(p + ϵ), which is zero where y is. Only an ϵ of zero needs that said."""
+    return y * _log(p if eps is None else jnp.where((y == 0) & (p + eps == 0), 1, p), eps)
+
+
 def _log(p: Array, eps: float | None) -> Array:
     """The logarithm, kept finite at zero by Flux's ϵ: by default the machine epsilon."""
     return jnp.log(p + (jnp.finfo(jnp.result_type(p)).eps if eps is None else eps))
@@ -71,7 +76,7 @@ def huber_loss(y_hat: Array, y: Array, *, agg: Aggregate = jnp.mean, delta: floa
 @_loss
 def binarycrossentropy(y_hat: Array, y: Array, *, agg: Aggregate = jnp.mean, eps: float | None = None) -> Array:
     """-y·log(ŷ + ϵ) - (1 - y)·log(1 - ŷ + ϵ)."""
-    return agg(-y * _log(y_hat, eps) - (1 - y) * _log(1 - y_hat, eps))
+    return agg(-_xlog(y, y_hat, eps) - _xlog(1 - y, 1 - y_hat, eps))
 
 
 @_loss
@@ -85,7 +90,7 @@ def crossentropy(
     y_hat: Array, y: Array, *, dims: int = 1, agg: Aggregate = jnp.mean, eps: float | None = None
 ) -> Array:
     """-Σ y·log(ŷ + ϵ), summed along the 1-based axis `dims`."""
-    return agg(-_total(y * _log(y_hat, eps), dims))
+    return agg(-_total(_xlog(y, y_hat, eps), dims))
 
 
 @_loss
@@ -99,13 +104,13 @@ def kldivergence(
     y_hat: Array, y: Array, *, dims: int = 1, agg: Aggregate = jnp.mean, eps: float | None = None
 ) -> Array:
     """Σ y·(log y - log(ŷ + ϵ)), summed along the 1-based axis `dims`."""
-    return agg(_total(jax.scipy.special.xlogy(y, y) - y * _log(y_hat, eps), dims))
+    return agg(_total(jax.scipy.special.xlogy(y, y) - _xlog(y, y_hat, eps), dims))
 
 
 @_loss
 def poisson_loss(y_hat: Array, y: Array, *, agg: Aggregate = jnp.mean) -> Array:
     """ŷ - y·log ŷ."""
-    return agg(y_hat - jax.scipy.special.xlogy(y, y_hat))
+    return agg(y_hat - _xlog(y, y_hat, 0.0))
 
 
 @_loss

@@ -1,6 +1,8 @@
 """Setting up an optimiser, and changing a model by its gradient."""
 
-from collections.abc import Sequence
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -13,17 +15,16 @@ from jaxtyping import Array
 from .._core import checks, scope
 from .._core.arrays import as_float
 from .._core.compiled import compiled
+from .._core.effects import require_finite
 from .._core.graph import Graph, Path, assign, dotted
 from .._core.module import Module
 from .._core.names import ascii_keys
-from .._core.xla import all_finite
+from .._core.trust import is_plain
 from . import packing
 from .optimiser_state import OptimiserState
 from .outline import children, outline
-from .rules import AbstractRule, hyperparameter
-from .store import Parameter, shared_with
-
-_NOT_FINITE = "the {} is not finite, so the model and the optimiser were left as they were"
+from .rules import AbstractRule, Adam, WeightDecay, hyperparameter
+from .store import Parameter
 
 
 class Box(Module):
@@ -44,41 +45,40 @@ def setup(rule: Any, model: Any) -> OptimiserState:
             f"rule must be a rule such as Flux.Adam(1e-3), or an optax transformation, got {checks.describe(rule)}"
         )
     if not isinstance(rule, AbstractRule | optax.GradientTransformation):
-        rule = optax.GradientTransformation(rule.init, rule.update)
+        rule = optax.GradientTransformationExtraArgs(rule.init, rule.update)
     scope.require_eager("setup")
     return OptimiserState.of(rule, model)
 
 
-def update_(opt: OptimiserState, model: Any, grad: Any) -> tuple[OptimiserState, Any]:
+def update_(opt: OptimiserState, model: Any, grad: Any, *, loss: Any = None) -> tuple[OptimiserState, Any]:
     """Takes one step, in place. `grad` is shaped like the model, as `Flux.gradient(f, model)[0]` is.
 
+    The gradients at all the occurrences of a shared layer are added. An optax rule that reads the value of the
+    loss, such as `reduce_on_plateau`, needs it as `loss`.
+
     Raises:
-        FloatingPointError: If the gradient is not finite. Nothing has changed then.
+        FloatingPointError: If the gradient or the result is not finite. Nothing has changed then.
     """
     check_state(opt)
     scope.require_eager("update_")
-    if opt._store.uniform and not (isinstance(grad, Module) and _trained_paths(grad) == _trained_paths(model)):
-        opt._store.diverge()  # the gradient may leave arrays out
     if not isinstance(model, eqx.Module | tuple | list | dict):
         raise TypeError(f"model must be a model, as an array cannot change in place, got {checks.describe(model)}")
-    _update(opt, model if isinstance(model, eqx.Module) else Box(model), (grad,), not isinstance(model, eqx.Module))
+    boxed = not isinstance(model, eqx.Module)
+    _update(opt, Box(model) if boxed else model, (grad, loss), boxed)
     return opt, model
 
 
-def _trained_paths(model: Any) -> list[Path]:
-    return [slot.path for slot in Graph.of(model).slots if slot.trained]
-
-
 @compiled
-def _update(opt: OptimiserState, model: Any, grad: tuple[Any], boxed: bool) -> None:
-    model = model.content if boxed else model
-    arrays, tree = Graph.of(model).arrays(), outline(grad[0], lambda leaf: leaf)
+def _update(opt: OptimiserState, model: Any, given: tuple[Any, Any], boxed: bool) -> None:
+    model, (grad, loss) = model.content if boxed else model, given
+    arrays, tree = Graph.of(model).arrays(), outline(grad, lambda leaf: leaf)
     gradients: list[Any] = [None] * len(arrays)
-    for path, (_, position) in reversed(opt.match(model).items()):
+    for path, (_, position) in opt.match(model).items():
         if (gradient := _follow(tree, path)) is not None:
-            gradients[position] = as_float(gradient, arrays[position].dtype, "grad")
-            checks.same_shape(**{dotted(path): arrays[position], "its gradient": gradients[position]})
-    descend(opt, model, gradients)
+            gradient = as_float(gradient, arrays[position].dtype, "grad")
+            checks.same_shape(**{dotted(path): arrays[position], "its gradient": gradient})
+            gradients[position] = gradient if gradients[position] is None else gradients[position] + gradient
+    descend(opt, model, gradients, loss=loss)
 
 
 def _follow(tree: Any, path: Path) -> Any:
@@ -91,7 +91,14 @@ def _follow(tree: Any, path: Path) -> Any:
     return tree
 
 
-def descend(opt: OptimiserState, model: Any, gradients: Sequence[Any], part: Path = (), loss: Any = 0.0) -> None:
+def descend(
+    opt: OptimiserState,
+    model: Any,
+    gradients: Sequence[Any],
+    part: Path = (),
+    loss: Any = None,
+    loss_of: Callable[[Any], Array] | None = None,
+) -> None:
     """Applies the rules inside a compiled call, which fails unless the loss and the gradient are finite.
 
     Args:
@@ -100,36 +107,53 @@ def descend(opt: OptimiserState, model: Any, gradients: Sequence[Any], part: Pat
         gradients: One for each array of the model's graph. None leaves an array alone.
         part: The path of the part of the model to update.
         loss: The value whose gradient this is.
+        loss_of: Gives that value for another model, to a line search.
     """
     graph, store = Graph.of(model), opt._store
     arrays = graph.arrays()
     position = dict(pair for path, pair in opt.match(model).items() if path[: len(part)] == part)
     active = {i: gradients[p] for i, p in position.items() if i not in store.frozen and gradients[p] is not None}
-    scope.require(jnp.isfinite(loss), FloatingPointError, _NOT_FINITE.format("loss"))
-    scope.require(all_finite(list(active.values())), FloatingPointError, _NOT_FINITE.format("gradient"))
+    if loss is not None:
+        require_finite([jnp.asarray(loss)], "loss")
 
     def value(marker: Parameter) -> Array:
         if marker.index not in position:
             raise ValueError("an optax transformation updates the whole model that it was set up for, got a part")
         return arrays[position[marker.index]]
 
+    def moved(markers: Any, x: Any) -> dict[int, Array]:
+        pairs = zip(jax.tree.leaves(markers), jax.tree.leaves(x), strict=True)
+        return {position[marker.index]: array for marker, array in pairs if marker.index in active}
+
+    def loss_at(markers: Any, x: Any) -> Array:
+        assert loss_of is not None
+        return loss_of(graph.build((dict(enumerate(arrays)) | moved(markers, x)).values()))
+
     groups = [group for group in store.groups if any(m.index in active for m in jax.tree.leaves(group.parameters))]
     buffers = [buffer.value for buffer in store.buffers]
     states: dict[packing.Place, Array] = {}
     updated: dict[int, Array] = {}
+    checked, implied = [], []
     for rule, markers, places in groups:
-        rule, sources = shared_with(groups[0], rule, places) if store.uniform else (rule, places)
-        state, x = packing.unpack(sources, buffers), jax.tree.map(value, markers)
+        state, x = packing.with_keys(places, packing.unpack(places, buffers)), jax.tree.map(value, markers)
         dx = jax.tree.map(lambda marker, array: active.get(marker.index, jnp.zeros_like(array)), markers, x)
         if isinstance(rule, AbstractRule):
             state, step = _with_values(rule, store.hyperparameters.astype(x.dtype)).apply(state, x, dx)
             x = (x - step).astype(x.dtype)
         else:
-            change, state = rule.update(dx, state, x)
+            extra: dict[str, Any] = {}
+            if loss is not None and isinstance(rule, optax.GradientTransformationExtraArgs):
+                extra.update(value=loss, grad=dx)
+                if loss_of is not None and not is_plain(rule.update):
+                    extra.update(value_fn=functools.partial(loss_at, markers))
+            change, state = rule.update(dx, state, x, **extra)
             x = optax.apply_updates(x, change)
+        # Each check is a pass over memory. Adam's mean square is finite only if the gradient and its mean are.
+        checked += [state[1]] if type(rule) is Adam else jax.tree.leaves(dx)
+        implied += [state[0]] if type(rule) is Adam else []
         states.update(zip(jax.tree.leaves(places), jax.tree.leaves(state), strict=True))
-        moved = zip(jax.tree.leaves(markers), jax.tree.leaves(x), strict=True)
-        updated.update({position[marker.index]: array for marker, array in moved if marker.index in active})
+        updated.update(moved(markers, x))
+    require_finite(checked, "gradient", implied=implied)
     packing.repack([group.state for group in store.groups], store.buffers, states)
     assign([graph.slots[index] for index in updated], updated.values())
 
@@ -139,23 +163,34 @@ def _with_values(rule: AbstractRule, values: Array) -> AbstractRule:
 
 
 def adjust_(opt: OptimiserState, eta: float | None = None, **hyperparameters: Any) -> None:
-    """Changes the learning rate, or any hyperparameter by name. The moments stay, and nothing recompiles."""
+    """Changes the learning rate, or any hyperparameter by name. The moments stay, and a float compiles nothing."""
     changes = ascii_keys(hyperparameters) | ({} if eta is None else {"eta": eta})
-    check_state(opt, diverges=set(changes) != {"eta"})
+    check_state(opt)
     if not changes:
         raise TypeError("adjust_ expects a learning rate or a hyperparameter by name, got neither")
     store, mine = opt._store, opt.indices()
     if not isinstance(store.groups[0].rule, AbstractRule):
         raise TypeError("adjust_ expects a Flux rule, got an optax transformation: give that a schedule instead")
-    rules = [vars(part) for group in store.groups if group.parameters.index in mine for part in group.rule.links()]
-    values = store.values()
+    values, groups = store.values(), tuple(group._replace(rule=jax.tree.map(int, group.rule)) for group in store.groups)
+    links = [link for group in groups if group.parameters.index in mine for link in group.rule.links()]
     for name, value in changes.items():
-        positions = [rule[name] for rule in rules if name in rule and name not in ("centred", "p", "throw", "n")]
-        if positions:
-            values[np.array(positions)] = hyperparameter(name, value, positions[0])
-        elif rules:
+        fields = [(link, "lambda_" if (name, type(link)) == ("gamma", WeightDecay) else name) for link in links]
+        fields = [(link, field) for link, field in fields if field in vars(link) and field != "centred"]
+        if links and not fields:
             raise TypeError(f"adjust_ expects a hyperparameter of {opt.summary()}, got {name!r}")
+        for link, field in fields:
+            if field in _settings(link):
+                vars(link)[field] = vars(type(link)(**{field: value}))[field]
+            else:
+                values[np.array(vars(link)[field])] = hyperparameter(name, value, vars(link)[field])
     store.set_values(values)
+    if any(name in _settings(link) for link in links for name in changes):
+        store.groups = groups
+
+
+def _settings(rule: AbstractRule) -> list[str]:
+    """The fields of a rule that are compiled in."""
+    return [field.name for field in dataclasses.fields(rule) if field.metadata.get("static")]
 
 
 def freeze_(opt: OptimiserState) -> None:
@@ -170,9 +205,7 @@ def thaw_(opt: OptimiserState) -> None:
     opt.set_frozen(opt._store.frozen - opt.indices())
 
 
-def check_state(opt: Any, *, diverges: bool = True) -> None:
-    """Requires an optimiser state. What is done next to a part of one sets that apart, if it `diverges`."""
+def check_state(opt: Any) -> None:
+    """Requires an optimiser state."""
     if type(opt) is not OptimiserState:
         raise TypeError(f"opt must be the state that Flux.setup(rule, model) returns, got {checks.describe(opt)}")
-    if diverges and opt._is_part:
-        opt._store.diverge()

@@ -15,7 +15,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.bilinear import bilinear
+from .._core.bilinear import bilinear, is_ordinary
 from .._core.xla import on_cpu
 from ._contractions import IMAGE, RESPONSE, Axes, Axis, contract, flip
 
@@ -86,7 +86,7 @@ def _apply(x: Array, weight: Array, finish: _Finish, target: int, axes: Axes, gr
         axes = tuple(a.mirrored(a.positions) for a in axes)
         kernel, target = flip(kernel).mT, IMAGE if target == RESPONSE else RESPONSE
     operands = (x, kernel) if target == RESPONSE else (kernel, x)
-    run = _primitive if on_cpu() else contract
+    run = _primitive if on_cpu() and is_ordinary(x, weight) else contract
     return jnp.moveaxis(finish(run(*operands, target=target, axes=axes, groups=groups)), 0, -1)
 
 

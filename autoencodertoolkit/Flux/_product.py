@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from .._core.bilinear import bilinear
+from .._core.bilinear import bilinear, is_ordinary
 from .._core.xla import LONGEST_IN_KERNEL, on_cpu
 
 _WEIGHT, _INPUT, _OUTPUT = range(3)
@@ -15,13 +15,19 @@ _TOO_LARGE_TO_COPY = 2**16  # elements
 
 def product(weight: Float[Array, "out in"], x: Float[Array, "in *batch"], finish: Callable[..., Array]) -> Array:
     """`finish(weight @ x)`. It gets features last, or with `columns=True` first."""
+    if not is_ordinary(weight, x):
+        return _by_rows(weight, x, finish)
     if x.shape[1:] in ((), (1,)):
         return finish(weight @ x.ravel()).reshape(len(weight), *x.shape[1:])
     # Too many samples for one kernel, and too little work to pay for copies.
     narrow = LONGEST_IN_KERNEL < x.shape[-1] < 2**13 / max(weight.shape)
     if x.ndim == 2 and x.dtype == weight.dtype and not narrow and on_cpu():
         return finish(_primitive(weight, x, target=_OUTPUT), columns=True)
-    # Samples are rows inside the layer. Between layers the transposes cancel.
+    return _by_rows(weight, x, finish)
+
+
+def _by_rows(weight: Array, x: Array, finish: Callable[..., Array]) -> Array:
+    """Samples are rows inside the layer. Between layers the transposes cancel."""
     return jnp.moveaxis(finish(jnp.moveaxis(x, 0, -1) @ weight.T), -1, 0)
 
 

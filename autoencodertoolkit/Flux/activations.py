@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from .._core import checks
-from .._core.arrays import Data, as_float
+from .._core.arrays import Data, as_float, like_data
 
 Activation = Callable[..., Any]
 
@@ -18,8 +18,8 @@ ELEMENTWISE: dict[str, Activation] = {}
 
 
 def _elementwise(function: Activation) -> Activation:
-    ELEMENTWISE[function.__name__] = function
-    return function
+    ELEMENTWISE[function.__name__] = activation = like_data(function)
+    return activation
 
 
 def is_elementwise(function: Activation) -> bool:
@@ -27,16 +27,18 @@ def is_elementwise(function: Activation) -> bool:
     return ELEMENTWISE.get(getattr(function, "__name__", "")) is function
 
 
-@_elementwise
 def identity(x: Any) -> Any:
     """x."""
     return x
 
 
+ELEMENTWISE["identity"] = identity
+
+
 @_elementwise
 def relu(x: ArrayLike) -> Array:
     """max(0, x)."""
-    return _relu(x)
+    return _jitted_relu(x)
 
 
 @jax.custom_jvp
@@ -49,6 +51,9 @@ def _relu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Arr
     """Unlike `jax.nn.relu`, it reads the slope from the result, so that a step need not keep the input too."""
     y = _relu(*primals)
     return y, jnp.where(y > 0, tangents[0], 0)
+
+
+_jitted_relu = jax.jit(_relu)  # in a user's function, its rule is then looked at only once
 
 
 @_elementwise
@@ -72,7 +77,7 @@ def trelu(x: ArrayLike, theta: float = 1.0) -> Array:
 @_elementwise
 def elu(x: ArrayLike, alpha: float = 1.0) -> Array:
     """x where it is positive, else α(eˣ - 1)."""
-    return jax.nn.elu(x, alpha)
+    return jnp.where(jnp.less(x, 0), jax.nn.elu(x, alpha), x)
 
 
 @_elementwise
@@ -102,7 +107,7 @@ def swish(x: ArrayLike) -> Array:
 @_elementwise
 def hardswish(x: ArrayLike) -> Array:
     """x·hardsigmoid(x)."""
-    return jax.nn.hard_swish(x)
+    return jnp.where(jnp.abs(x) > 3, relu(x), jnp.multiply(x, jnp.add(x, 3) / 6))
 
 
 @_elementwise
@@ -126,7 +131,7 @@ def softsign(x: ArrayLike) -> Array:
 @_elementwise
 def softshrink(x: ArrayLike, lambda_: float = 0.5) -> Array:
     """x moved towards zero by at most λ."""
-    return jnp.subtract(x, jnp.clip(x, -lambda_, lambda_))
+    return jnp.where(jnp.abs(x) <= lambda_, 0.0, x - jnp.sign(x) * lambda_)
 
 
 @_elementwise
@@ -168,7 +173,7 @@ def tanh_fast(x: ArrayLike) -> Array:
 @_elementwise
 def hardtanh(x: ArrayLike) -> Array:
     """x clipped to [-1, 1]."""
-    return jax.nn.hard_tanh(x)
+    return jnp.where(jnp.abs(x) >= 1, jnp.sign(x), x)
 
 
 @_elementwise
@@ -189,12 +194,14 @@ def logcosh(x: ArrayLike) -> Array:
     return jnp.logaddexp(x, jnp.negative(x)) - jnp.log(2.0)
 
 
+@like_data
 def softmax(x: Data, *, dims: int = 1) -> Array:
     """eˣ, normalised to sum to one along the 1-based axis `dims`."""
     x = as_float(x)
     return jax.nn.softmax(x, checks.axis(dims, x.ndim))
 
 
+@like_data
 def logsoftmax(x: Data, *, dims: int = 1) -> Array:
     """log(softmax(x)), computed stably."""
     x = as_float(x)

@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._core import checks
-from .._core.arrays import Data, as_float
+from .._core.arrays import Data, as_float, like_data
 from .._core.compiled import compiled
 from .._core.module import Module
 from .._core.names import record_from
@@ -46,7 +46,8 @@ class _Layers(Module):
 def _collect(layers: tuple[Any, ...], named: dict[str, Layer]) -> tuple[Layer, ...]:
     if layers and named:
         raise TypeError("layers must be all named or all unnamed, got both kinds")
-    given: Any = named or (layers[0] if len(layers) == 1 and isinstance(layers[0], tuple | list | dict) else layers)
+    listed = len(layers) == 1 and isinstance(layers[0], tuple | list | dict) and not callable(layers[0])
+    given: Any = named or (layers[0] if listed else layers)
     collected = record_from(given) if isinstance(given, dict) or hasattr(given, "_fields") else tuple(given)
     for position, layer in enumerate(collected):
         checks.function(layer, f"layer {position}")
@@ -123,11 +124,13 @@ def flatten(x: Data) -> Float[Array, "features batch"]:
     return x.reshape((math.prod(x.shape[:-1]), x.shape[-1]), order="F")
 
 
+@like_data
 def vcat(*arrays: Array) -> Array:
     """Joins arrays along their first axis."""
     return jnp.concatenate([jnp.atleast_1d(jnp.asarray(array)) for array in arrays])
 
 
+@like_data
 def hcat(*arrays: Array) -> Array:
     """Joins arrays along their second axis. A vector is a column."""
     return jnp.column_stack([jnp.asarray(array) for array in arrays])

@@ -13,6 +13,7 @@ from .._core.arrays import parameter
 from .._core.compiled import compiled
 from .._core.module import Module
 from .._core.names import julia_keywords
+from .._core.ownership import Recyclable
 from . import _convolution
 from .activations import Activation, identity
 from .dense import call_summary, finished
@@ -64,7 +65,7 @@ def shown(values: tuple[int, ...], default: int) -> Any:
     return values if len(set(values)) > 1 else None if values[0] == default else values[0]
 
 
-class _Convolution(Module):
+class _Convolution(Recyclable):
     """What `Conv` and `ConvTranspose` share."""
 
     sigma: Activation = eqx.field(static=True)

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .. import Random
 from .._core import checks, xla
-from .._core.arrays import Data
+from .._core.arrays import Data, is_traced
 from .._core.noise import Key
 
 _COPIED = 2**21, 2**29  # bytes: from what a cache holds to what may be doubled in memory
@@ -23,8 +24,22 @@ def _mapped(function: Callable[[Any], Any], data: Any) -> Any:
 
 
 def as_arrays(data: Any) -> Any:
-    """An array, or a tuple or dict of arrays, as something to index. Memory maps are not read."""
-    return _mapped(lambda x: x if isinstance(x, jax.Array) and not xla.on_cpu() else np.asanyarray(x), data)
+    """An array, or a tuple or dict of arrays, as something to index. Memory maps are not read.
+
+    A list of arrays is a list of samples, as a vector of arrays is in Julia. They are stacked along a last axis.
+    """
+    return _mapped(_as_array, data)
+
+
+def _as_array(data: Any) -> Any:
+    checks.dense(data, "data")
+    if isinstance(data, list) and data and all(getattr(sample, "ndim", 0) for sample in data):
+        if len(shapes := {sample.shape for sample in data}) > 1:
+            raise ValueError(f"data must be samples of one shape, got a list with the shapes {sorted(shapes)[:3]}")
+        return (jnp if isinstance(data[0], jax.Array) else np).stack(data, -1)
+    if isinstance(data, list) and data and isinstance(data[0], tuple | dict):
+        raise TypeError(f"data must be a tuple or dict of arrays, got a list of {type(data[0]).__name__}s")
+    return data if isinstance(data, jax.Array) else np.asanyarray(data)
 
 
 def numobs(data: Any) -> int:
@@ -39,7 +54,9 @@ def getobs(data: Any, index: Any) -> Any:
     """The samples at the 0-based `index`, from an array or from each of a tuple or dict of arrays."""
     if isinstance(data, np.ndarray):
         return data[..., index]
-    return _mapped(lambda array: array[..., index], as_arrays(data))
+    data = as_arrays(data)
+    index = np.arange(numobs(data))[index]  # JAX would clamp one that is out of range
+    return _mapped(functools.partial(_batch, index=index), data)
 
 
 _gather = jax.jit(lambda array, index: array[..., index])
@@ -47,7 +64,11 @@ _gather = jax.jit(lambda array, index: array[..., index])
 
 def _batch(array: Any, index: np.ndarray) -> Any:
     """Indexing a device array outside `jit` takes longer than a small training step."""
-    return array[..., index] if isinstance(array, np.ndarray) else _gather(array, index)
+    if isinstance(array, np.ndarray):
+        return array[..., index]
+    return (
+        _gather(array, index) if is_traced(array) or not xla.on_cpu() else jax.device_put(np.asarray(array)[..., index])
+    )
 
 
 def sample_major(array: Any) -> Any:
@@ -87,7 +108,8 @@ class DataLoader:
             raise ValueError("data must hold at least one sample, got none")
         if checks.integer(batchsize, "batchsize", least=-1) == 0:
             raise ValueError("batchsize must be at least 1, or -1 for single samples, got 0")
-        self.batchsize, self.shuffle, self.partial, self._key = min(batchsize, self._count), shuffle, partial, key
+        self.batchsize, self.shuffle, self.partial = min(batchsize, self._count), shuffle, partial
+        self.key = self._next_key = key
 
     def __len__(self) -> int:
         full, rest = divmod(self._count, abs(self.batchsize))
@@ -102,24 +124,29 @@ class DataLoader:
 
     def _order(self) -> np.ndarray:
         key = None
-        if self._key is not None:
-            self._key, key = jax.random.split(self._key)
+        if self._next_key is not None:
+            self._next_key, key = jax.random.split(self._next_key)
         return np.asarray(Random.randperm(self._count, key=key))
 
 
 def splitobs(data: Any, *, at: float | Sequence[float], shuffle: bool = False, key: Key = None) -> tuple[Any, ...]:
-    """Splits samples into parts: the fractions `at` and the rest. An integer `n` stands for `range(n)`."""
-    fractions = np.atleast_1d(at)
-    if not (np.all(fractions >= 0) and fractions.sum() <= 1 + 1e-6):
-        raise ValueError(f"at must be fractions that sum to at most 1, got {at}")
-    data = range(data) if isinstance(data, int | np.integer) else data
-    count = numobs(data)
+    """Splits samples into parts: the fractions or whole numbers `at`, and the rest.
+
+    An integer `n` in place of data stands for `range(n)`.
+    """
+    data = as_arrays(range(data) if isinstance(data, int | np.integer) else data)
+    count, sizes = numobs(data), np.atleast_1d(at)
+    whole = count if sizes.dtype.kind in "iu" else 1
+    if sizes.dtype.kind not in "iuf" or not (np.all(sizes >= 0) and sizes.sum() <= whole + 1e-6):
+        raise ValueError(f"at must be fractions that sum to at most 1, or counts that sum to at most {count}, got {at}")
     rest = np.asarray(Random.randperm(count, key=key)) if shuffle else np.arange(count)
-    parts, remaining = [], 1.0
-    for fraction in fractions:
-        first, rest = np.split(rest, [round(fraction / remaining * len(rest)) if remaining > 0 else 0])
+    parts, fractions = [], sizes / max(whole, 1)
+    while fractions.size:
+        # As in MLUtils, each later fraction is rescaled to the samples that remain, and then rounded.
+        before = len(rest)
+        first, rest = np.split(rest, [round(fractions[0] * before)])
         parts.append(first)
-        remaining -= fraction
+        fractions = fractions[1:] * before / max(len(rest), 1)
     return tuple(getobs(data, index) for index in (*parts, rest))
 
 

@@ -14,6 +14,7 @@ from .._core.arrays import Data, parameter
 from .._core.compiled import compiled
 from .._core.module import Module
 from .._core.names import julia_keywords
+from .._core.ownership import Recyclable
 from .._core.printing import name_of
 from ._product import product
 from .activations import Activation, identity, is_elementwise
@@ -43,7 +44,7 @@ def finished(layer: Any, compute: Callable[[Callable[..., Array]], Array]) -> Ar
     return y if early else layer.sigma(y)
 
 
-class Dense(Module):
+class Dense(Recyclable):
     """y = σ(Wx + b), along the first axis of x.
 
     `Dense(784, 256, relu)` and `Dense((784, 256), relu)` stand for Julia's `Dense(784 => 256, relu)`.

@@ -91,7 +91,8 @@ class BatchNorm(_Switched):
             )
         mu = matrix.mean(axis)
         sigma2 = jnp.square(matrix - jnp.expand_dims(mu, axis)).mean(axis)
-        if self.track_stats and id(fields_of(self)) in scope.here().writable:
+        if self.track_stats and scope.tracking.value:
+            scope.require_assignable(fields_of(self), "a BatchNorm's running statistics", anywhere=True)
             self.mu += self.momentum * (mu - self.mu)
             self.sigma2 += self.momentum * (sigma2 * (n / (n - 1)) - self.sigma2)
         return mu, sigma2

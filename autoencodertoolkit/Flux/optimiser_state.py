@@ -5,11 +5,10 @@ import functools
 from collections.abc import Iterator
 from typing import Any
 
-import equinox as eqx
 import jax
 import numpy as np
 
-from .._core.arrays import beside
+from .._core.arrays import beside, storable
 from .._core.graph import Graph, Path, assign, dotted
 from .._core.module import Bookkeeping, blank
 from .._core.names import Record, record, record_from
@@ -38,7 +37,6 @@ class OptimiserState(Bookkeeping):
     __slots__ = ("_parts",)
     _store: Store
     _mirror: Any
-    _is_part: bool = eqx.field(default=False, static=True)
 
     @classmethod
     def of(cls, rule: Any, model: Any) -> "OptimiserState":
@@ -79,34 +77,52 @@ class OptimiserState(Bookkeeping):
         return jax.tree.map(leaves.__getitem__, self._mirror)
 
     def snapshot(self) -> Record:
-        """Everything that changes in the whole optimiser, as plain values, for `restore`."""
-        store = self._store
-        frozen = [marker.index in store.frozen for marker in _markers(store)]
-        return record(
-            moments=tuple(jax.tree.leaves(store.states())), hyperparameters=store.values(), frozen=np.array(frozen)
-        )
+        """Everything that changes in this part of the optimiser, as plain values, for `restore`."""
+        store, (moments, values, markers) = self._store, self._positions()
+        leaves = jax.tree.leaves(store.states())
+        states = tuple(storable(leaves[index]) for index in moments)
+        frozen = np.array([marker.index in store.frozen for marker in markers])
+        return record(moments=states, hyperparameters=store.values()[values], frozen=frozen)
 
     def restore(self, snapshot: Any) -> None:
-        """Returns to a `snapshot` of an optimiser of the same rule and model."""
+        """Returns to a `snapshot` of the same part, or of the whole, of an optimiser of the same rule and model."""
         store, saved = self._store, record_from(snapshot, "the optimiser's state")
+        (moments, positions, markers), everything = self._positions(), _markers(store)
+        leaves, values = jax.tree.leaves(store.states()), store.values()
+        if len(markers) < len(saved.frozen) == len(everything) and len(saved.moments) == len(leaves):
+            frozen = saved.frozen[[everything.index(marker) for marker in markers]]
+            saved = record(m=[saved.moments[i] for i in moments], h=saved.hyperparameters[positions], frozen=frozen)
         shapes, got = (jax.tree.map(np.shape, tuple(map(jax.tree.leaves, s))) for s in (self.snapshot(), saved))
         if shapes != got:
             raise ValueError("the saved optimiser state must be of the same rule and model, got other shapes")
-        moments = [
-            np.asarray(new, old.dtype) for new, old in zip(saved.moments, jax.tree.leaves(store.states()), strict=True)
-        ]
-        _, buffers = packing.pack(moments, functools.partial(beside, neighbour=store.exact))
+        for index, new in zip(moments, saved[0], strict=True):
+            leaves[index] = np.asarray(new, leaves[index].dtype)
+        values[positions] = saved[1]
+        _, buffers = packing.pack(leaves, functools.partial(beside, neighbour=store.exact))
         assign(Graph(store.buffers).slots, [buffer.value for buffer in buffers])
-        store.set_values(saved.hyperparameters)
-        self.set_frozen(frozenset(m.index for m, frozen in zip(_markers(store), saved.frozen, strict=True) if frozen))
-        if store.uniform != store.is_uniform():
-            store.uniform = not store.uniform
+        store.set_values(values)
+        frozen = {marker.index for marker, flag in zip(markers, saved.frozen, strict=True) if flag}
+        self.set_frozen((store.frozen - self.indices()) | frozen)
+
+    def _positions(self) -> tuple[list[int], list[int], list[Parameter]]:
+        """Where this part's moments and hyperparameters are among those of the whole, and its parameters."""
+        mine, start = self.indices(), 0
+        moments, values, markers = list[int](), list[int](), list[Parameter]()
+        for rule, parameters, state in self._store.groups:
+            members, count = jax.tree.leaves(parameters), len(jax.tree.leaves(state))
+            if all(inside := [marker.index in mine for marker in members]):
+                moments += range(start, start + count)
+                values += jax.tree.leaves(rule) if isinstance(rule, AbstractRule) else []
+                markers += members
+            elif any(inside):
+                raise TypeError("an optax transformation has one state for all that it was set up for, got a part")
+            start += count
+        return moments, values, markers
 
     def set_frozen(self, frozen: frozenset[int]) -> None:
         """Sets which parameters of the whole optimiser are frozen."""
         if frozen != self._store.frozen:
             self._store.frozen = frozen
-            self._store.diverge()
 
     def rule_names(self) -> list[str]:
         """The kinds of rule, without their hyperparameters."""
@@ -140,7 +156,7 @@ class OptimiserState(Bookkeeping):
         except AttributeError:
             object.__setattr__(self, "_parts", parts := {})
         if key not in parts:
-            parts[key] = blank(OptimiserState, _store=self._store, _mirror=self._mirror[key], _is_part=True)
+            parts[key] = blank(OptimiserState, _store=self._store, _mirror=self._mirror[key])
         return parts[key]
 
     def __iter__(self) -> Iterator["OptimiserState"]:

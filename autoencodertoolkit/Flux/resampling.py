@@ -98,7 +98,9 @@ class GlobalMaxPool(Module):
 
     @compiled
     def __call__(self, x: Array) -> Array:
-        return x.max(range(x.ndim - 2), keepdims=True)
+        pixels = x.reshape((math.prod(x.shape[:-2]), *x.shape[-2:]), order="F")
+        first_largest = jnp.take_along_axis(pixels, pixels.argmax(0, keepdims=True), 0)
+        return first_largest.reshape((1,) * (x.ndim - 2) + x.shape[-2:])
 
 
 class GlobalMeanPool(Module):

@@ -39,7 +39,8 @@ def hyperparameter(name: str, value: Any, like: Any) -> Any:
 
 class _RuleType(type(Bookkeeping)):  # type: ignore[misc]
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        rule = super().__call__(*args, **ascii_keys(kwargs))
+        kwargs = {"centred" if name == "centered" else name: value for name, value in ascii_keys(kwargs).items()}
+        rule = super().__call__(*args, **kwargs)
         for field in dataclasses.fields(rule):
             if isinstance(field.default, float | tuple):
                 vars(rule)[field.name] = hyperparameter(field.name, getattr(rule, field.name), field.default)
@@ -334,11 +335,11 @@ class AccumGrad(AbstractRule):
         return np.zeros_like(x), 1
 
     def is_due(self, state: State) -> Any:
-        return state[1] == self.n
+        return state[1] >= self.n  # `adjust_` may have lowered n
 
     def apply(self, state: State, x: Array, dx: Array) -> tuple[State, Array]:
         total = jnp.where(state[1] == 1, 0, state[0]) + dx / self.n
-        return (total, state[1] % self.n + 1), jnp.where(self.is_due(state), total, 0)
+        return (total, jnp.where(self.is_due(state), 1, state[1] + 1)), jnp.where(self.is_due(state), total, 0)
 
 
 class OptimiserChain(AbstractRule):

@@ -10,10 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from .._core.arrays import beside
-from .._core.guests import number_vector
+from .._core.arrays import beside, number_vector
 from .._core.module import Bookkeeping
-from .._core.purity import is_trusted
 from . import packing
 from .rules import AbstractRule
 
@@ -46,8 +44,6 @@ class Store(Bookkeeping):
 
     groups: tuple[Group, ...]
     frozen: frozenset[int] = eqx.field(static=True)
-    uniform: bool = eqx.field(static=True)
-    """Whether all arrays have one step count and one rule, but for its rate. A step then has far fewer kernels."""
     buffers: tuple[packing.Buffer, ...]
     hyperparameters: Array
     exact: Array
@@ -69,27 +65,6 @@ class Store(Bookkeeping):
         self.groups = tuple(map(Group, rules, [parameters for _, parameters, _ in entries], states))
         self.frozen = frozen
         self.hyperparameters, self.exact = map(put, _encoded(values))
-        self.uniform = self.is_uniform()
-
-    def is_uniform(self) -> bool:
-        """What `uniform` may be now. The scalars in the state of our own rules depend on the step count alone."""
-        rules, values = [group.rule for group in self.groups], self.values()
-        if self.frozen or not all(
-            isinstance(rule, AbstractRule) and all(map(is_trusted, rule.links())) for rule in rules
-        ):
-            return False
-        kinds = set()
-        for (rule, marker, _), state in zip(self.groups, self.states(), strict=True):
-            named, structure = jax.tree.flatten_with_path(rule)
-            positions = [position for path, position in named if not _is_rate(path)]
-            scalars = tuple(leaf.tobytes() for leaf in jax.tree.leaves(state) if not leaf.ndim)
-            kinds.add((structure, values[positions].tobytes(), scalars) if marker.shape != () else marker)
-        return len(kinds) == 1
-
-    def diverge(self) -> None:
-        """Notes that some arrays may be treated differently from others."""
-        if self.uniform:
-            self.uniform = False
 
     def values(self) -> np.ndarray:
         """The hyperparameters."""
@@ -102,16 +77,6 @@ class Store(Bookkeeping):
     def states(self) -> list[Any]:
         """The state of each group, as NumPy arrays that stay as they are."""
         return packing.unpack([group.state for group in self.groups], [np.asarray(b.value) for b in self.buffers])
-
-
-def shared_with(first: Group, rule: Any, state: Any) -> tuple[Any, Any]:
-    """The rule and state of a group of a uniform store, pointing to those of `first` wherever the two are equal."""
-    rule = jax.tree.map_with_path(lambda path, own, other: own if _is_rate(path) else other, rule, first.rule)
-    return rule, jax.tree.map(lambda own, other: own if own.shape else other, state, first.state)
-
-
-def _is_rate(path: Any) -> bool:
-    return getattr(path[-1], "name", None) == "eta"
 
 
 def _encoded(values: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -61,7 +61,7 @@ def fields_of(struct: Struct) -> dict[str, Any]:
         case "Flux.Dropout":
             fields.pop("rng", None)
             fields["dims"] = None if _is_colon(fields["dims"]) else fields["dims"]
-        case "AutoEncoderToolkit.RHVAE":
+        case "AutoEncoderToolkit.HVAE" | "AutoEncoderToolkit.RHVAE":
             fields["exact_dynamics"] = False
         case "AutoEncoderToolkit.Reshape":
             fields["shape"] = tuple(-1 if _is_colon(n) else n for n in fields_of(fields["shape"]).values())

@@ -61,10 +61,14 @@ def _guarded(entries: dict[str, Any]) -> Any:
 def _nested(entries: dict[str, Any], key: str) -> Any:
     """The entry `key`, or if that is a group, its entries in nested dicts."""
     if key in entries:
-        return Entries(entries)[key]
+        return Entries({key: entries[key]})[key]
+    groups: dict[str, dict[str, Any]] = {}
     prefix = f"{key}/".lstrip("/")
-    names = dict.fromkeys(path[len(prefix) :].split("/")[0] for path in entries if path.startswith(prefix))
-    return _guarded({k: entries[prefix + k] if prefix + k in entries else _nested(entries, prefix + k) for k in names})
+    for path, value in entries.items():
+        groups.setdefault(path.removeprefix(prefix).partition("/")[0], {})[path] = value
+    return _guarded(
+        {k: below[prefix + k] if prefix + k in below else _nested(below, prefix + k) for k, below in groups.items()}
+    )
 
 
 @contextmanager

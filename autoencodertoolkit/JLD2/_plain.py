@@ -35,6 +35,17 @@ def _tuple(**fields: Any) -> tuple[Any, ...]:
     return tuple(fields.values())
 
 
+def _dict(kvvec: list[tuple[Any, Any]]) -> dict[Any, Any]:
+    return {_hashable(key): value for key, value in kvvec}
+
+
+def _hashable(key: Any) -> Any:
+    """Julia can hash an array, and Python only a tuple."""
+    if isinstance(key, np.ndarray | list) or type(key) is tuple:
+        return tuple(map(_hashable, key.tolist() if isinstance(key, np.ndarray) else key))
+    return frozenset(key) if isinstance(key, set) else tuple(key.items()) if isinstance(key, dict) else key
+
+
 def _complex(re: Any, im: Any) -> Any:
     if not isinstance(re, np.ndarray | np.generic):
         return complex(re, im)
@@ -95,8 +106,8 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "Core.Tuple": _tuple,
     "Core.NamedTuple": lambda **fields: record_from(fields),
     "Core.Pair": lambda first, second: (first, second),
-    "Base.Dict": lambda kvvec: dict(kvvec),
-    "Base.IdDict": lambda kvvec: dict(kvvec),
+    "Base.Dict": _dict,
+    "Base.IdDict": _dict,
     "Base.Set": lambda dict: set(dict),
     "Base.OneTo": lambda stop: _range(1, stop),
     "Base.UnitRange": _range,

@@ -7,9 +7,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._core.module import Module, blank
+from .._core.module import Module, blank, fields_of
 from .._core.names import ascii_keys, record_from
 from ..Flux.optimiser_state import Leaf, OptimiserState
+from ..RHVAEs import RHVAE
+from ..RHVAEs.storage import checksum
 from . import _julia, _table
 from ._format import JLD2Error, Struct, Type
 from ._plain import PLAIN, adopt, collection
@@ -65,9 +67,13 @@ class Rebuilder:
         cls = _table.classes()[name]
         declared = {field.name: field.default for field in dataclasses.fields(cls)}
         fields = declared | {field: self._field(value) for field, value in fields.items()}
+        if cls is RHVAE:
+            fields["given_for"] = None
         if wrong := [k for k, value in fields.items() if value is dataclasses.MISSING or k not in declared]:
             raise JLD2Error(f"its {name} differs from ours in the fields {wrong}. Use its model_state instead")
         module = blank(cls, **fields)
+        if isinstance(module, RHVAE):
+            fields_of(module)["given_for"] = checksum(module)
         if self._from_julia and any(isinstance(value, jax.Array) for value in fields.values()):
             # Julia stores a copy of a layer wherever it is used. Only its arrays show that it is one layer.
             key = cls, *(id(v) if isinstance(v, jax.Array | Module) else v for v in fields.values())

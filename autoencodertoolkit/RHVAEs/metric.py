@@ -89,7 +89,8 @@ def riemannian_logprior(rho: Latent, Ginv: Matrices, logdetG: PerSample) -> PerS
 def parameters_of(*metric: Any) -> tuple[Array, Array, float, float]:
     """`(centroids_latent, M, T, λ)`, from any form in which `G_inv` takes them."""
     if len(metric) == 1:
-        fields = record_from(metric[0]) if isinstance(metric[0], tuple | dict) else metric[0]
+        given = metric[0].stored_metric() if hasattr(type(metric[0]), "stored_metric") else metric[0]
+        fields = record_from(given) if isinstance(given, tuple | dict) else given
         if hasattr(fields, "centroids_latent"):
             metric = fields.centroids_latent, fields.M, fields.T, fields.lambda_
     if len(metric) != 4:

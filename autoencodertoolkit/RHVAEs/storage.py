@@ -1,33 +1,46 @@
 """The fields of an RHVAE, and how its stored metric follows its networks."""
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core import checks
-from .._core.arrays import Data, parameter
+from .._core import checks, scope
+from .._core.arrays import Data, is_traced, parameter
 from .._core.compiled import compiled
+from .._core.derived import derived
 from .._core.graph import Graph
+from .._core.module import fields_of, replacement
 from .._core.names import Options, Record, ascii_keys, options_of, record, record_from
 from ..utils._linalg import gram
 from ..VAEs import VAE, AbstractVAEVariant
 from .metric import MetricChain
 
+_METRIC = "centroids_latent", "L", "M"
+_NOT_GIVEN = np.full(2, -1.0)
+
 
 class MetricVAE(AbstractVAEVariant):
     """What an `RHVAE` holds.
 
+    `centroids_latent`, `L` and `M` are the stored metric. They are what the networks give now, unless they were
+    given: by the constructor, a file, an assignment or `update_metric_`. Then they stand until a weight of the
+    encoder or the metric chain, or a centroid, changes.
+
     Attributes:
         metric_chain: Maps data to a factor L of the metric.
         centroids_data: The samples at whose latent positions the metric is anchored.
-        centroids_latent: Those positions, as of the last `update_metric_`. So are `L` and `M` = LLᵀ.
+        centroids_latent: Those positions.
+        L: Their factors.
+        M: LLᵀ.
         T: The distance over which a centroid acts.
         lambda_: G⁻¹ tends to λI far from all centroids.
-        exact_dynamics: Whether the flow is that of the paper rather than Julia's.
+        exact_dynamics: Whether the flow and the loss are those of the paper rather than Julia's.
+        given_for: The checksum of the networks for which the metric was given.
     """
 
     metric_chain: MetricChain
@@ -38,8 +51,9 @@ class MetricVAE(AbstractVAEVariant):
     T: float = eqx.field(static=True)
     lambda_: float = eqx.field(static=True)
     exact_dynamics: bool = eqx.field(static=True)
+    given_for: Float[Array, "2"]
 
-    auxiliary = ("centroids_data", "centroids_latent", "L", "M", "T", "lambda_", "exact_dynamics")
+    auxiliary = ("centroids_data", *_METRIC, "T", "lambda_", "exact_dynamics", "given_for")
 
     def __init__(
         self,
@@ -47,7 +61,7 @@ class MetricVAE(AbstractVAEVariant):
         metric_chain: MetricChain,
         centroids_data: Data,
         *args: Any,
-        exact_dynamics: bool = False,
+        exact_dynamics: bool = True,
         **kwargs: Any,
     ) -> None:
         checks.instance(vae, VAE, "vae")
@@ -59,13 +73,12 @@ class MetricVAE(AbstractVAEVariant):
             raise ValueError("centroids_data must be finite, got NaN or Inf")
         self.centroids_data = centroids[:, None] if centroids.ndim == 1 else centroids
         self._start_metric()
+        self._set_scales(*args[3 if len(args) > 2 else 0 :], **ascii_keys(kwargs))
         if len(args) > 2:
-            self.centroids_latent, self.L, self.M = args[:3]
-            args = args[3:]
-        self._set_scales(*args, **ascii_keys(kwargs))
+            _give(self, args[:3])
 
     def _start_metric(self) -> None:
-        """Every centroid starts at the origin, with the identity for its matrix."""
+        """Room for a given metric."""
         try:
             z, L = jax.eval_shape(
                 lambda: (self.vae.encode(self.centroids_data)[0], self.metric_chain(self.centroids_data, matrix=True))
@@ -76,8 +89,9 @@ class MetricVAE(AbstractVAEVariant):
             ) from None
         if len(z) != len(L):
             raise ValueError(f"metric_chain must be for the encoder's {len(z)} latent dimensions, got {len(L)}")
-        self.centroids_latent = parameter(np.zeros(z.shape), "centroids_latent", z.dtype)
-        self.L = self.M = parameter(np.broadcast_to(np.eye(len(z))[..., None], L.shape), "L", z.dtype)
+        starts = np.zeros(z.shape), np.zeros(L.shape), np.zeros(L.shape), _NOT_GIVEN
+        for name, start in zip((*_METRIC, "given_for"), starts, strict=True):
+            fields_of(self)[name] = parameter(start, name, z.dtype)
 
     @options_of("RHVAE")
     def _set_scales(self, T: Any = None, lambda_: Any = None) -> None:
@@ -87,6 +101,53 @@ class MetricVAE(AbstractVAEVariant):
             raise ValueError(
                 f"T must be finite and not zero, and lambda_ finite and not negative, got {T} and {lambda_}"
             )
+
+    def stored_metric(self) -> Record:
+        """`(centroids_latent, L, M, T, lambda_)`. As in Julia, no gradient flows from it to the networks."""
+        arrays = derived(_stored, self, [fields_of(self)[name] for name in _METRIC])
+        return record(**dict(zip(_METRIC, arrays, strict=True)), T=self.T, lambda_=self.lambda_)
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            # A tree of gradients or of markers has this class too, and no metric.
+            if name in _METRIC and isinstance(fields_of(self).get("given_for"), jax.Array):
+                return self.stored_metric()[name]
+            return super().__getattribute__(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _METRIC:
+            _give(self, [value if field == name else getattr(self, field) for field in _METRIC])
+        else:
+            super().__setattr__(name, value)
+
+
+def checksum(rhvae: MetricVAE) -> Float[Array, "2"]:
+    """A sum over the bits of all that the metric depends on, in two halves that float32 holds exactly."""
+    arrays = Graph((rhvae.vae.encoder, rhvae.metric_chain, rhvae.centroids_data)).share()
+    xp = jnp if any(map(is_traced, arrays)) else np
+    bits = xp.concatenate([xp.asarray(array, np.float32).ravel() for array in arrays]).view(np.uint32)
+    mixed = (bits ^ (bits >> 15)) * (xp.arange(bits.size, dtype=np.uint32) * np.uint32(0x9E3779B8) + np.uint32(1))
+    total = (mixed ^ (mixed >> 13)).sum(dtype=np.uint32)
+    return jnp.asarray(xp.stack([total >> 16, total & 0xFFFF]).astype(rhvae.centroids_data.dtype))
+
+
+def _give(rhvae: MetricVAE, metric: Any, *, stands: bool = True) -> None:
+    """Stores all three arrays, or none."""
+    fields = fields_of(rhvae)
+    scope.require_assignable(fields, "an RHVAE's metric")
+    new = dict(zip(_METRIC, metric, strict=True), given_for=checksum(rhvae) if stands else _NOT_GIVEN)
+    fields.update({name: replacement(fields[name], value, f"RHVAE.{name}") for name, value in new.items()})
+
+
+@compiled
+def _stored(rhvae: MetricVAE) -> tuple[Array, ...]:
+    graph = Graph.of(rhvae)
+    rhvae = graph.build(jax.lax.stop_gradient(graph.share()))
+    given = tuple(fields_of(rhvae)[name] for name in _METRIC)
+    with scope.training(False):
+        follow = scope.repeated(lambda: tuple(update_metric(rhvae))[:3])
+        return jax.lax.cond((checksum(rhvae) == rhvae.given_for).all(), lambda: given, follow)
 
 
 @compiled
@@ -98,13 +159,13 @@ def update_metric(rhvae: MetricVAE) -> Record:
     return record(centroids_latent=rhvae.vae.encode(centroids)[0], L=L, M=gram(L), T=rhvae.T, lambda_=rhvae.lambda_)
 
 
-@compiled
 def update_metric_(rhvae: MetricVAE, params: Options = None) -> None:
-    """Stores the metric that the networks give now, or `params` from `update_metric`.
-
-    `train_` does this after each step. Call it after `Flux.loadmodel_` or `Flux.update_`, which do not.
-    """
-    metric = update_metric(rhvae) if params is None else record_from(params, "params")
-    if missing := {"centroids_latent", "L", "M"} - set(metric.keys()):
+    """Gives the model the metric `params` from `update_metric`, or without any lets it follow its networks again."""
+    checks.instance(rhvae, MetricVAE, "rhvae", "an RHVAE")
+    if params is None:
+        rhvae.given_for = _NOT_GIVEN  # type: ignore[assignment]
+        return
+    metric = record_from(params, "params")
+    if missing := set(_METRIC) - set(metric.keys()):
         raise ValueError(f"params must hold centroids_latent, L and M, got none for {sorted(missing)}")
-    rhvae.centroids_latent, rhvae.L, rhvae.M = metric.centroids_latent, metric.L, metric.M
+    _give(rhvae, [metric[name] for name in _METRIC])

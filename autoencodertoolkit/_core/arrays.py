@@ -1,13 +1,18 @@
 """From the data that users have to the arrays that JAX computes with."""
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
+from . import checks
+
+F = TypeVar("F", bound=Callable[..., Any])
 Data = Any
 """A NumPy or JAX array, nested lists, or anything else that NumPy can read."""
 
@@ -25,6 +30,7 @@ def float_type(value: Any) -> np.dtype:
 
 def numbers(value: Data, argument: str) -> np.ndarray:
     """`value` as a NumPy array of real numbers, without a copy if it is one. Missing values become NaN."""
+    checks.dense(value, argument)
     if np.ma.isMaskedArray(value):
         value = np.ma.filled(value.astype(float), np.nan)
     try:
@@ -55,6 +61,39 @@ def as_float(value: Data, dtype: DTypeLike | None = None, argument: str = "x", *
 def parameter(value: Data, argument: str, dtype: DTypeLike | None = None) -> Array:
     """A model's own copy of `value`, in floating point."""
     return jax.device_put(as_float(value, dtype, argument))
+
+
+def number_vector(values: Any) -> np.ndarray:
+    """Python numbers as one array, which costs a dispatch far less than one argument each."""
+    return np.array(values, np.float64 if jax.enable_x64.value else np.float32)
+
+
+def to_numpy(array: Any) -> Any:
+    """A writable copy of an array, or the NumPy scalar of one without axes. A JAX key stays one."""
+    if not isinstance(array.dtype, np.dtype):
+        return array
+    return np.array(array) if array.ndim else np.asarray(array)[()]
+
+
+def storable(array: Any) -> np.ndarray:
+    """An array on the host, in a type that a file holds. float32 holds every bfloat16 exactly."""
+    return np.asarray(array, np.float32 if array.dtype.kind == "V" else None)
+
+
+def like_data(function: F) -> F:
+    """Makes a function that is not `compiled` return NumPy arrays, unless one of its arguments holds a JAX array."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        result = function(*args, **kwargs)
+        if not isinstance(result, jax.Array | np.ndarray) or is_traced(result):
+            return result
+        data = jax.tree.leaves((args, [value for name, value in kwargs.items() if name != "key"]), is_leaf=callable)
+        if any(isinstance(value, jax.Array) for value in data):
+            return jax.numpy.asarray(result)
+        return to_numpy(result) if isinstance(result, jax.Array) else result
+
+    return cast(F, call)
 
 
 def beside(value: Any, neighbour: Array) -> Array:

@@ -14,6 +14,14 @@ from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
 
 
+def is_ordinary(*arrays: Array) -> bool:
+    """Whether such a primitive can take these arrays: not under `shard_map`, explicit sharding or symbolic shapes."""
+    types = [jax.typeof(array) for array in arrays]
+    meshes = jax.sharding.get_abstract_mesh(), *(aval.sharding.mesh for aval in types)
+    known = all(type(size) is int for aval in types for size in aval.shape)
+    return known and all(mesh.empty or mesh.are_all_axes_auto for mesh in meshes)
+
+
 def bilinear(name: str, contract: Callable[..., Array]) -> Callable[..., Array]:
     """`contract` as a primitive.
 

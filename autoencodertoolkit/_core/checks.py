@@ -43,6 +43,12 @@ def integer(value: Any, argument: str, least: int = 1) -> int:
     return int(value)
 
 
+def dense(value: Any, argument: str) -> None:
+    """Refuses a sparse matrix."""
+    if hasattr(type(value), "toarray"):
+        raise TypeError(f"{argument} must be dense, got a sparse {type(value).__name__}: pass {argument}.toarray()")
+
+
 def choice(value: Any, choices: Collection[str], argument: str) -> None:
     """Requires one of a few strings."""
     if not isinstance(value, str) or value not in choices:

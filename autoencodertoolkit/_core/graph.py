@@ -2,16 +2,19 @@
 
 import collections
 import operator
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from . import scope, structure
-from .module import Latest, Module, field_names, fields_of, hand_out
-from .structure import ARRAY, CONTAINER, GUEST, MODULE, SHARED, VALUE, Node, Structure
+from . import scope, structure, trust
+from .arrays import is_traced
+from .module import Edits, Module, field_names, fields_of
+from .ownership import Recyclable, hand_out
+from .structure import ARRAY, CONTAINER, MODULE, OPAQUE, SHARED, VALUE, Node, Structure
 
 Path = tuple[str | int, ...]
 _HOLDER, _KEY = operator.itemgetter(0), operator.itemgetter(1)
@@ -24,8 +27,8 @@ class Slot(NamedTuple):
     key: Any
     path: Path
     trained: bool
-    watched: bool
-    """Whether it is a JAX array in a `Module`, which notices when it is read."""
+    recyclable: bool
+    """Whether it is a JAX array in a module that notices when it is read."""
 
 
 class _Inside:
@@ -49,26 +52,24 @@ class Graph:
         slots: The place of every array.
         holders: The `holder` of each slot.
         keys: The `key` of each slot.
-        guests: The users' functions among its layers.
+        opaque: The users' functions and objects among its fields.
+        trusted: Whether it has neither those nor a user's methods.
         dtype: The type of its first floating-point array, if it has one.
-        recycled: What the last step left for `recycling`.
-        replaced: The arrays that it replaced.
-        shortcut: The last plain forward call, for `compiled`.
+        memo: What other parts keep for as long as the model has this structure, each under its own key.
     """
-
-    recycled: Any = None
-    replaced: Any = None
-    shortcut: tuple[Any, Any] = None, None
 
     def __init__(self, model: Any) -> None:
         self.slots: list[Slot] = []
-        self.guests: list[Any] = []
+        self.opaque: list[Any] = []
         self.dtype: np.dtype | None = None
-        self._valid: object = Latest.edit
+        self.memo: dict[Any, Any] = {}
+        self._valid: object = Edits.latest
+        self._watched: list[Mapping[str, Any]] = []
         seen: dict[int, int] = {}
         self.structure = Structure.of(self._visit(Slot([model], 0, (), True, False), seen))
         self.holders, self.keys = [slot.holder for slot in self.slots], [slot.key for slot in self.slots]
-        plain = self._valid and self.slots and not self.guests and all(slot.watched for slot in self.slots)
+        self.trusted, self._seen = not (self.opaque or self._watched), self._look()
+        plain = self._valid and self.slots and self.trusted and all(id(holder) in seen for holder in self.holders)
         if plain and isinstance(model, Module) and not self.structure.on_build:
             self.structure.on_build = _Template(self, [seen[id(holder)] for holder in self.holders])
 
@@ -77,7 +78,7 @@ class Graph:
         """The graph of `model`, from its cache unless some model has changed structure since."""
         try:
             graph = object.__getattribute__(model, "_graph")
-            if graph._valid is Latest.edit:
+            if graph._valid is Edits.latest and (graph.trusted or graph._seen == graph._look()):
                 return graph
         except AttributeError:
             pass
@@ -86,18 +87,31 @@ class Graph:
             object.__setattr__(model, "_graph", graph)
         return graph
 
+    def _look(self) -> list[Any]:
+        """What users' classes and modules hold, but for arrays. Those can change without our knowing."""
+        return [
+            (name, id(value))
+            for members in self._watched
+            for name, value in members.items()
+            if structure.tag_of(type(value)) != ARRAY
+        ]
+
     def arrays(self) -> list[Any]:
         """The current arrays. They stay private: use `share` for any that leave the package."""
         return list(map(operator.getitem, self.holders, self.keys))
+
+    def weights(self) -> list[Any]:
+        """The arrays that are trained, shared."""
+        return [array for array, slot in zip(self.share(), self.slots, strict=True) if slot.trained]
 
     def share(self) -> list[Any]:
         """The current arrays, which from now on stay valid for ever."""
         hand_out(*(arrays := self.arrays()))
         return arrays
 
-    def build(self, arrays: Iterable[Any], guests: Iterable[Any] | None = None) -> Any:
+    def build(self, arrays: Iterable[Any], opaque: Iterable[Any] | None = None) -> Any:
         """An independent model of the same structure, with other arrays."""
-        return structure.build(self.structure.node, arrays, iter(self.guests if guests is None else guests))
+        return structure.build(self.structure.node, arrays, self.opaque if opaque is None else opaque)
 
     def _visit(self, slot: Slot, seen: dict[int, int]) -> Node:
         value = slot.holder[slot.key]
@@ -108,17 +122,17 @@ class Graph:
             return self._visit_module(value, slot, seen)
         if tag == CONTAINER:
             return self._visit_container(value, slot, seen)
-        if tag == GUEST and callable(value):
-            return structure.guest_node(value, self.guests)
-        if not isinstance(value, Hashable):
-            expected = "arrays, modules, functions or hashable constants"
-            raise TypeError(f"a model's fields must be {expected}, got {type(value).__name__} at {dotted(slot.path)}")
-        return VALUE, type(value), value
+        if tag != OPAQUE or (not callable(value) and trust.is_constant(value) and value.__hash__):
+            return VALUE, type(value), value
+        if not isinstance(value, eqx.Module) and any(map(eqx.is_inexact_array, jax.tree.leaves(value))):
+            got = f"a {type(value).__name__} at {dotted(slot.path)}"
+            raise TypeError(f"a layer with arrays to train must be an equinox.Module, got {got}")
+        return structure.opaque_node(value, self.opaque)
 
     def _visit_array(self, array: Any, slot: Slot) -> Node:
         dtype = array.dtype
         if isinstance(array, np.ndarray):
-            self._valid, dtype, slot = None, jax.dtypes.canonicalize_dtype(dtype), slot._replace(watched=False)
+            self._valid, dtype, slot = None, jax.dtypes.canonicalize_dtype(dtype), slot._replace(recyclable=False)
         floating = getattr(dtype, "kind", "") == "f" or jnp.issubdtype(dtype, jnp.floating)
         if floating and self.dtype is None:
             self.dtype = dtype
@@ -129,12 +143,17 @@ class Graph:
         if id(fields := fields_of(module)) in seen:
             return SHARED, seen[id(fields)]
         seen[id(fields)] = len(seen)
-        cls: Any = type(module)
-        ours = issubclass(cls, Module)
-        fixed = cls.untrained + cls.auxiliary if ours else ()
-        names = tuple(name for name in field_names(cls) if name in fields)
-        slots = (Slot(fields, name, (*slot.path, name), slot.trained and name not in fixed, ours) for name in names)
-        return MODULE, cls, names, tuple([self._visit(child, seen) for child in slots])
+        cls: Any = getattr(type(module), "stands_for", type(module))
+        fixed = cls.untrained + cls.auxiliary if issubclass(cls, Module) else ()
+        untrusted: tuple[str, ...] = ()
+        if not trust.is_trusted(cls):
+            self._watched += fields, *map(vars, trust.untrusted_classes(cls))
+            untrusted = tuple(trust.untrusted_members(cls))
+        names, recyclable = tuple(name for name in field_names(cls) if name in fields), issubclass(cls, Recyclable)
+        slots = (
+            Slot(fields, name, (*slot.path, name), slot.trained and name not in fixed, recyclable) for name in names
+        )
+        return MODULE, cls, names, tuple([self._visit(child, seen) for child in slots]), untrusted
 
     def _visit_container(self, container: Any, slot: Slot, seen: dict[int, int]) -> Node:
         kind, children = structure.split(container)
@@ -166,8 +185,8 @@ class _Template:
         graph = object.__new__(Graph)
         graph.holders = [fields[owner] for owner in self.owners]
         graph.slots = list(map(Slot._make, zip(graph.holders, *self.columns, strict=True)))
-        graph.structure, graph.keys, graph.dtype, graph.guests = structure, self.keys, self.dtype, []
-        graph._valid = Latest.edit
+        graph.structure, graph.keys, graph.dtype, graph.opaque = structure, self.keys, self.dtype, []
+        graph._valid, graph.trusted, graph.memo = Edits.latest, True, {}
         object.__setattr__(model, "_graph", graph)
 
 
@@ -177,11 +196,12 @@ def assign(slots: Sequence[Slot], arrays: Iterable[Any]) -> None:
 
 
 def assign_traced(slots: Sequence[Slot], arrays: Iterable[Any]) -> None:
-    """Replaces the arrays whose changes the current trace reports. No other model may receive a tracer."""
-    writable = scope.here().writable
+    """Replaces arrays inside a trace, which must be able to keep the change."""
     for slot, array in zip(slots, arrays, strict=True):
-        if id(slot.holder) in writable:
-            slot.holder[slot.key] = array
+        if not is_traced(slot.holder[slot.key]) and id(slot.holder) not in (scope.here().writable or ()):
+            raise scope.closed_over(dotted(slot.path))
+        scope.require_assignable(slot.holder, dotted(slot.path), anywhere=True)
+        slot.holder[slot.key] = array
 
 
 def holders(slots: Iterable[Slot | None]) -> frozenset[int]:

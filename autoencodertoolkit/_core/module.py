@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from . import scope
 from .arrays import as_float, beside, is_traced
 from .names import ascii_name
 from .printing import format_model
@@ -16,27 +17,10 @@ M = TypeVar("M")
 _lookup = object.__getattribute__
 
 
-class Latest:
-    """Tokens that are replaced on each event in any model, so that one comparison shows there was none.
+class Edits:
+    """A token that is replaced when any model changes its structure, so that one comparison shows there was none."""
 
-    Attributes:
-        edit: A change of structure, which outdates a cached walk.
-        read: An array was handed out, so that its memory may never be written again.
-    """
-
-    edit = object()
-    read = object()
-
-
-def hand_out(*arrays: Any) -> None:
-    """Notes that someone else may now hold these arrays."""
-    if any(map(_is_concrete, map(type, arrays))):
-        Latest.read = object()
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_concrete(cls: type) -> bool:
-    return issubclass(cls, jax.Array) and not issubclass(cls, jax.core.Tracer)
+    latest = object()
 
 
 class Module(eqx.Module):
@@ -73,14 +57,11 @@ class Module(eqx.Module):
     if not TYPE_CHECKING:  # or a type checker would accept any attribute
 
         def __getattribute__(self, name: str) -> Any:
+            """Only methods go through Equinox, which takes far longer to look up a field."""
             if name in (fields := _lookup(self, "__dict__")):
-                if _is_concrete(type(value := fields[name])):
-                    Latest.read = object()
-                return value
+                return fields[name]
             if name == "__class__":  # which each `isinstance` asks for
                 return type(self)
-            if name == "__dict__":
-                hand_out(*fields.values())
             return super().__getattribute__(name)
 
         def __getattr__(self, name: str) -> Any:
@@ -93,13 +74,14 @@ class Module(eqx.Module):
         field = name if name in declared or name.startswith("__") else ascii_name(name)
         if field not in declared and not name.startswith("__"):
             raise AttributeError(f"{type(self).__name__} has no field {name!r}, only {tuple(declared)}")
+        if existed := field in fields:
+            scope.require_assignable(fields, f"{type(self).__name__}.{field}")
         if isinstance(old := fields.get(field), jax.Array):
             fields[field] = replacement(old, value, f"{type(self).__name__}.{field}")
             return
-        existed = field in fields
         fields[field] = jax.device_put(value.copy()) if isinstance(value, np.ndarray) else value
         if existed:
-            Latest.edit = object()
+            Edits.latest = object()
 
 
 class Bookkeeping(Module):
@@ -134,5 +116,5 @@ def replacement(old: jax.Array, value: Any, argument: str) -> jax.Array:
     if is_traced(old):
         return new if isinstance(new, jax.Array) else jax.numpy.asarray(new)
     if is_traced(new):
-        raise RuntimeError(f"{argument} cannot be assigned inside a JAX transformation that closes over it")
+        raise scope.closed_over(argument)
     return beside(new, old)

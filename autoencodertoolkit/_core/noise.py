@@ -7,7 +7,8 @@ and `Random.replay`, and a run is the same on any number of devices.
 import contextlib
 import contextvars
 import itertools
-from collections.abc import Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -22,6 +23,8 @@ from .arrays import Data, numbers
 Key = PRNGKeyArray | None
 
 _stream = np.random.default_rng()
+_forks = [0]
+_current = contextvars.ContextVar("stream", default=_stream)
 _replayed: contextvars.ContextVar[Iterator[np.ndarray] | None] = contextvars.ContextVar("replayed", default=None)
 _REPEATS = (
     "cannot draw from the global random stream under your own jit, vmap, scan or grad, "
@@ -36,10 +39,52 @@ class Draw(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
 
+    def fetch(self, *_: Any) -> Any:
+        return draw(self)
 
-def seed(value: int | None) -> None:
+
+def seed(value: int | list[int] | None) -> None:
     """Restarts the stream."""
     _stream.bit_generator.state = np.random.PCG64(value).state
+    _forks[0] = 0
+
+
+def _count_fork() -> None:
+    _forks[0] += 1
+
+
+def _branch_off() -> None:
+    """Gives a forked process a stream of its own, which a seed in its parent still fixes."""
+    seed([*position().tolist(), *_forks])
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_count_fork, after_in_child=_branch_off)
+
+
+@contextlib.contextmanager
+def aside() -> Iterator[None]:
+    """Gives the block the same draws each time, and leaves the stream and a replay where they are."""
+    tokens = _current.set(np.random.default_rng(0)), _replayed.set(None)
+    try:
+        yield
+    finally:
+        _current.reset(tokens[0])
+        _replayed.reset(tokens[1])
+
+
+@contextlib.contextmanager
+def remembered(draws: list[Any]) -> Iterator[None]:
+    """Inside a trace, hands out `draws` again, and appends to them those that the block takes beyond."""
+    fresh, known = source(), iter(draws.copy())
+
+    def again(request: Draw) -> Any:
+        if (value := next(known, None)) is None:
+            draws.append(value := fresh(request))
+        return value
+
+    with scope.entered(scope.here(), noise=again):
+        yield
 
 
 def position() -> np.ndarray:
@@ -62,7 +107,7 @@ def generator(key: Key = None) -> np.random.Generator:
         return np.random.default_rng(np.asarray(jax.random.key_data(_checked(key))))
     if not scope.is_eager():
         raise RuntimeError(_REPEATS)
-    return _stream
+    return _current.get()
 
 
 @contextlib.contextmanager
@@ -92,21 +137,29 @@ def using(key: Key) -> Iterator[None]:
 
 def draw(request: Draw) -> Any:
     """Fresh noise, from the source that the current scope has."""
-    if (source := scope.here().noise) is not None:
-        return source(request)
-    if not scope.is_eager():
+    return source()(request)
+
+
+def source() -> Callable[[Draw], Any]:
+    """What answers a request for noise here."""
+    if (found := scope.here().noise) is None and not scope.is_eager():
         raise RuntimeError(_REPEATS)
+    return found or _from_stream
+
+
+def _from_stream(request: Draw) -> np.ndarray:
     if (replayed := _replayed.get()) is not None and request.kind in ("normal", "permutation"):
         return _next_replayed(request, replayed)
+    stream = _current.get()
     match request.kind:
         case "normal":
-            return _stream.standard_normal(request.shape, request.dtype)
+            return stream.standard_normal(request.shape, request.dtype)
         case "uniform":
-            return _stream.random(request.shape, request.dtype)
+            return stream.random(request.shape, request.dtype)
         case "permutation":
-            return _stream.permutation(request.shape[0]).astype(request.dtype)
+            return stream.permutation(request.shape[0]).astype(request.dtype)
         case "bits":
-            return _stream.integers(2**32, size=request.shape, dtype=request.dtype)
+            return stream.integers(2**32, size=request.shape, dtype=request.dtype)
 
 
 def normal(shape: tuple[int, ...], dtype: DTypeLike) -> Array:

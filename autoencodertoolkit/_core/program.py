@@ -7,16 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 
-from . import noise, recycling, scope, structure, xla
+from . import effects, executables, internals, noise, scope, structure, xla
 from .arguments import Arguments, picker
-from .arrays import aligned_copy
+from .arrays import aligned_copy, number_vector, to_numpy
+from .call_sites import CallSite, Proxy, Recorder, SiteTrace, refer, resolve
 from .graph import Graph, assign
-from .guests import Constant, Guest, Host, Site, Visit, number_vector, refer, resolve
-from .module import hand_out
-from .tracing import Traced, trace
+from .ownership import hand_out
+from .recycling import Recycler
+from .tracing import Floats, Traced, trace
 
 _LARGE = 2**18  # elements
 
@@ -27,8 +28,11 @@ class Numbers(NamedTuple):
     shape: tuple[int]
     dtype: np.dtype
 
+    def fetch(self, arguments: Arguments, _: Any) -> np.ndarray:
+        return number_vector(arguments.numbers)
 
-class _Call(core.Primitive):
+
+class _Call(internals.Primitive):
     """A run of a program by a user's function. That is traced on every call, and this is far quicker than a `jit`.
 
     Under any other trace it turns into the program's own operations, so it needs no rules.
@@ -37,13 +41,13 @@ class _Call(core.Primitive):
     multiple_results = True
 
     def bind(self, *inputs: Any, program: "Program") -> Any:  # type: ignore[override]
-        here = scope.here()
-        direct = here.retraced and here.checks is not None
-        return super().bind(*inputs, program=program) if direct else program.nested(*inputs)
+        if not (here := scope.here()).retraced:
+            return program.evaluate(*inputs)
+        return program.nested(*inputs) if here.checks is None else super().bind(*inputs, program=program)
 
 
 _call_p = _Call("program")
-_call_p.def_abstract_eval(lambda *_, program: [atom.aval for atom in program.traced.jaxpr.outvars])
+_call_p.def_abstract_eval(lambda *_, program: [atom.aval for atom in program.jaxpr.outvars])
 
 
 class Program:
@@ -51,94 +55,89 @@ class Program:
 
     Attributes:
         used: The indices of the arrays that it reads. An RHVAE's decoder is no input to its geodesics.
-        evaluate: The pure function from the late inputs and those arrays to the outputs.
+        jaxpr: From its constants, the late inputs and those arrays to the outputs.
     """
 
     def __init__(self, traced: Traced, arguments: Arguments, name: str) -> None:
         jaxpr, slots = traced.jaxpr, arguments.slots
-        outputs = {atom for atom in jaxpr.outvars if isinstance(atom, core.Var)}
-        read = outputs | {atom for eqn in jaxpr.eqns for atom in eqn.invars if isinstance(atom, core.Var)}
-        used = [i for i, var in enumerate(traced.arrays) if var in read]
-
-        def evaluate(*inputs: Any) -> list[Any]:
-            late, arrays = inputs[: len(traced.requests)], inputs[len(traced.requests) :]
-            given = dict(zip(used, arrays, strict=True))
-            return jax.core.eval_jaxpr(jaxpr, (), *traced.constants, *late, *map(given.get, range(len(traced.arrays))))
-
-        evaluate.__name__ = name
-        self.used, self.evaluate = used, evaluate
-        self.traced = dataclasses.replace(traced, result_guests=refer(traced.result_guests))
+        outputs = {atom for atom in jaxpr.outvars if isinstance(atom, internals.Var)}
+        read = outputs | {atom for eqn in jaxpr.eqns for atom in eqn.invars if isinstance(atom, internals.Var)}
+        self.used = [i for i, var in enumerate(traced.arrays) if var in read]
+        inputs = jaxpr.invars[: len(traced.constants) + len(traced.requests)] + [traced.arrays[i] for i in self.used]
+        self.jaxpr, self.name = internals.rewritten(jaxpr, inputs, jaxpr.outvars, jaxpr.eqns), name
+        self.traced = dataclasses.replace(traced, result_opaque=refer(traced.result_opaque))
 
         # JAX reads NumPy memory after a call has returned, when the caller may be refilling it. A call that
         # waits for its report has finished by then.
         self._reports = traced.reports
         waits = self._reports and outputs.isdisjoint(jaxpr.invars)
-        data = {n: arguments.arrays[i].size for n, i in enumerate(used) if not (slots[i] and slots[i].watched)}
-        self._borrowed = [] if waits else list(data)
+        sizes = {n: arguments.arrays[i].size for n, i in enumerate(self.used) if not _is_owned(slots[i])}
+        self._borrowed = [] if waits else list(sizes)
         # JAX would copy large data too, into memory whose page faults take several times longer than NumPy's.
-        self._large = [n for n, size in data.items() if size >= _LARGE and xla.on_cpu()]
-        self._used, self._changed = picker(used), picker(traced.changed)
-        self._recycler = recycling.plan(arguments, traced.changed)
+        self._large = [n for n, size in sizes.items() if size >= _LARGE and xla.on_cpu()]
+        self._used, self._changed = picker(self.used), picker(traced.changed)
+        self._data = arguments.data()
+        # A GPU's allocator reuses memory itself.
+        self._recycler = Recycler(arguments, traced.changed) if traced.changed and xla.on_cpu() else None
 
     @functools.cached_property
-    def _executable(self) -> Callable[..., list[Any]]:
-        return xla.compile_with_spares(self.evaluate, self.traced.jaxpr, self._recycler.count if self._recycler else 0)
+    def executable(self) -> executables.Bound:
+        """The compiled form of `evaluate`."""
+        donated = self._recycler.count if self._recycler else 0
+        return executables.executable(self.jaxpr, self.traced.constants, donated, self.name)
+
+    def evaluate(self, *inputs: Any) -> list[Any]:
+        """The pure function from the late inputs and the used arrays to the outputs."""
+        return internals.evaluate(self.jaxpr, *self.traced.constants, *inputs)
 
     @functools.cached_property
     def nested(self) -> Callable[..., list[Any]]:
-        """`evaluate`, for use inside another trace."""
-        return jax.jit(self.evaluate)
+        """`evaluate`, for use under a user's transformation."""
+        return jax.jit(functools.partial(internals.evaluate, self.jaxpr, *self.traced.constants))
 
     def shortcut(self, graph: Graph) -> Callable[[Any], Any] | None:
-        """The call `model(x)` as a function of `x`, if it has no other inputs and no side effects."""
+        """The call `model(x)` as a function of a NumPy `x`, if it has no other inputs and no side effects."""
         traced = self.traced
-        if traced.requests or traced.changed or traced.reports or graph.guests or not xla.on_cpu():
+        if traced.requests or traced.changed or traced.reports or not graph.trusted or not xla.on_cpu():
             return None
         build = structure.builder(traced.result) if traced.result else None
-        if build is None or len(self.used) <= len(graph.slots) or len(self._borrowed) > 1 or self._large:
+        if build is None or len(self.used) <= len(graph.slots) or self._large:
             return None
-        executable, holders, keys, dtype = self._executable, graph.holders, graph.keys, graph.dtype
-        return lambda x: build(executable(*map(operator.getitem, holders, keys), x.astype(dtype)))
+        run, holders, keys, dtype = self.executable.function(), graph.holders, graph.keys, graph.dtype
+        return lambda x: build([*map(to_numpy, run(*map(operator.getitem, holders, keys), np.asarray(x, dtype)))])
 
-    def late_inputs(self, arguments: Arguments, visits: Sequence[Visit]) -> list[Any]:
+    def late_inputs(self, arguments: Arguments, traces: Sequence[SiteTrace]) -> list[Any]:
         """The floats, the constants of users' functions and fresh noise, for one run."""
-        return [
-            number_vector(arguments.numbers)
-            if type(request) is Numbers
-            else visits[request.visit].constants[request.position]
-            if type(request) is Constant
-            else noise.draw(request)
-            for request in self.traced.requests
-        ]
+        return [request.fetch(arguments, traces) for request in self.traced.requests]
 
-    def run(self, arguments: Arguments, visits: Sequence[Visit]) -> Any:
-        """Makes the call: raises its error, or else changes the models and returns its result."""
-        traced, recycler = self.traced, self._recycler
-        inputs = self._inputs(arguments, visits)
-        if recycler is None:
-            outputs = self._executable(*inputs)
-        else:
-            turn, outputs = recycler.launch(self._executable, inputs, arguments)
+    def run(self, arguments: Arguments, traces: Sequence[SiteTrace], *, numpy: bool = False) -> Any:
+        """Makes the call: raises its error, or else changes the models and returns its result.
+
+        With `numpy`, the arrays of the result are NumPy's, unless they belong to a model or the data was JAX's.
+        """
+        traced, inputs = self.traced, self._inputs(arguments, traces)
+        outputs = self._recycler.run(self.executable, inputs, arguments) if self._recycler else self.executable(*inputs)
         if self._reports:
             status, *floats = np.asarray(outputs[-1]).tolist()
             if status:
                 raise traced.error(status)
         if traced.changed:
             assign(self._changed(arguments.slots), outputs)
-            if recycler and turn:
-                recycler.settle(turn, arguments)
         if traced.result is None:
             return floats
-        return traced.builder(outputs, resolve(traced.result_guests, arguments))
+        if numpy and all(type(arguments.arrays[i]) is np.ndarray for i in self._data):
+            for index in traced.loose_results:
+                outputs[index] = to_numpy(outputs[index])
+        return traced.builder(outputs, resolve(traced.result_opaque, arguments))
 
-    def splice(self, arguments: Arguments, visits: Sequence[Visit]) -> Any:
+    def splice(self, arguments: Arguments, traces: Sequence[SiteTrace]) -> Any:
         """Adds the call to the enclosing trace."""
-        inputs = self._inputs(arguments, visits)
+        inputs = self._inputs(arguments, traces)
         hand_out(*inputs)  # the trace keeps them as its constants
         outputs = _call_p.bind(*inputs, program=self)
-        return self.traced.splice(arguments, outputs, resolve(self.traced.result_guests, arguments))
+        return self.traced.splice(arguments, outputs, resolve(self.traced.result_opaque, arguments))
 
-    def _inputs(self, arguments: Arguments, visits: Sequence[Visit]) -> Sequence[Any]:
+    def _inputs(self, arguments: Arguments, traces: Sequence[SiteTrace]) -> Sequence[Any]:
         arrays = self._used(arguments.arrays)
         if copied := self._borrowed or self._large:
             arrays = list(arrays)
@@ -149,32 +148,60 @@ class Program:
                     arrays[n] = aligned_copy(array)
                 elif self._borrowed:
                     arrays[n] = array.copy("K")  # JAX transposes far faster than NumPy
-        return (*self.late_inputs(arguments, visits), *arrays) if self.traced.requests else arrays
+        return (*self.late_inputs(arguments, traces), *arrays) if self.traced.requests else arrays
+
+
+def _is_owned(slot: Any) -> bool:
+    """Whether a slot can hold nothing but a JAX array."""
+    return slot is not None and slot.recyclable
+
+
+class Uncompiled(NamedTuple):
+    """What stands for a program under `jax.disable_jit`: the function itself, on arrays with values."""
+
+    function: Callable[..., Any]
+
+    def run(self, arguments: Arguments, traces: Sequence[SiteTrace], *, numpy: bool = False) -> Any:
+        """As `Program.run`."""
+        copies = structure.build(arguments.node, map(jnp.array, arguments.arrays), arguments.opaque, arguments.numbers)
+        value, _, changed = effects.carried_out(
+            self.function, copies, scope.Scope(None, noise.source()), arguments.opaque
+        )
+        hand_out(*changed.values())
+        assign([arguments.slots[index] for index in changed], changed.values())
+        if type(value) is Floats:
+            return list(map(float, value))
+        result = Arguments([value])
+        if not numpy or any(type(arguments.arrays[i]) is not np.ndarray for i in arguments.data()):
+            return value
+        arrays = (array if slot else to_numpy(array) for array, slot in zip(result.arrays, result.slots, strict=True))
+        return structure.build(result.node, arrays, result.opaque, result.numbers)[0]
 
 
 def build_program(
-    function: Callable[..., Any], arguments: Arguments, visits: list[Visit], dtype: np.dtype, *, fixed_numbers: bool
-) -> tuple[Program, list[Site]]:
-    """Traces a call, and appends to `visits` those that it had to make.
+    function: Callable[..., Any], arguments: Arguments, traces: list[SiteTrace], dtype: np.dtype, *, fixed_numbers: bool
+) -> tuple[Program, list[CallSite]]:
+    """Traces a call, and appends to `traces` those of users' functions that it had to make.
 
     Args:
         function: What to call.
         arguments: Its positional arguments followed by the dict of its keywords.
-        visits: The visits made so far.
+        traces: The traces made so far.
         dtype: The type in which floats are traced.
         fixed_numbers: Whether floats are compiled in instead.
     """
-    host = Host(arguments, visits)
+    recorder = Recorder(arguments, traces)
 
     def rebuild(arrays: Sequence[Any], late_input: Callable[[Any], Any]) -> Any:
-        host.late_input, host.arrays = late_input, arrays
+        recorder.late_input, recorder.arrays = late_input, arrays
         if arguments.numbers and not fixed_numbers:
             vector = number_vector(arguments.numbers)
-            host.numbers = list(late_input(Numbers(vector.shape, vector.dtype)).astype(dtype))
-        guests = (Guest(host, index) for index in range(len(arguments.guests)))
-        return structure.build(arguments.node, arrays, guests, host.numbers or arguments.numbers)
+            recorder.numbers = list(late_input(Numbers(vector.shape, vector.dtype)).astype(dtype))
+        proxies = (Proxy(recorder, index) for index in range(len(arguments.opaque)))
+        rebuilt = structure.build(arguments.node, arrays, proxies, recorder.numbers or arguments.numbers)
+        recorder.models = Arguments(rebuilt).models
+        return rebuilt
 
-    traced = trace(function, arguments.avals(), rebuild, retraced=False)
-    sites = host.sites
-    vars(host).clear()  # JAX's caches may keep a guest, which must not keep the caller's models
+    sites = recorder.sites
+    traced = trace(function, arguments.avals(), rebuild, recorder=recorder)
     return Program(traced, arguments, function.__name__), sites

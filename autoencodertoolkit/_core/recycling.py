@@ -1,97 +1,76 @@
 """Memory for the large arrays that a step replaces.
 
 Fresh memory costs page faults: a fifth of a large step on a CPU. Overwriting the current arrays would lose them
-to a failed or interrupted step. So a step writes into the arrays that the step before it replaced, provided
-that they were never handed out: an array that a user holds stays valid for ever.
+to a failed or interrupted step. So a step donates to XLA the arrays that the step before it replaced, provided
+that a step made them and that nobody else holds them: an array that a user holds stays valid for ever.
 """
 
 import functools
-import itertools
-import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from . import xla
 from .arguments import Arguments, picker
-from .graph import Graph
-from .module import Latest
+from .ownership import handed_out
 from .structure import Structure
 
 _SMALLEST = 32 * 1024  # bytes; for a smaller array the extra argument costs more than it saves
 
 
-class Turn(NamedTuple):
-    """What one step leaves for the next.
+class _LastStep(NamedTuple):
+    """The large arrays that a step made, and those that it replaced, with None for any that no step had made."""
 
-    Attributes:
-        kinds: The shapes and dtypes of the large arrays.
-        read: `Latest.read` when it began.
-        made: The large arrays that it made.
-        spares: For each, the array that it replaced, or None if anyone may hold that.
-    """
-
-    kinds: Structure
-    read: object
     made: Sequence[Any]
-    spares: Sequence[Any]
+    replaced: list[Any]
 
 
 class Recycler:
     """Runs a program that replaces the arrays `changed`. The memory waits in a graph, and goes when its model does.
 
     Attributes:
-        count: How many of them are large, and so how many spares the program takes.
+        count: How many of them are large, and so how many donated arrays the program takes first.
     """
 
     def __init__(self, arguments: Arguments, changed: Sequence[int]) -> None:
         avals, slots = arguments.avals(), arguments.slots
-        sizes = [avals[i].size * avals[i].dtype.itemsize if slots[i].watched else 0 for i in changed]
+        sizes = [avals[i].size * avals[i].dtype.itemsize if slots[i].recyclable else 0 for i in changed]
         large = [n for n, size in enumerate(sizes) if size >= _SMALLEST]
         last = slots[changed[-1]]
         self.count = len(large)
         self._changed, self._large = picker(changed), picker(large)
+        self._small = picker([n for n in range(len(changed)) if n not in large])
         self._kinds = Structure.of(tuple(avals[changed[n]] for n in large))
         self._keeper = next(n for n, graph in enumerate(arguments.graphs) if any(s is last for s in graph.slots))
 
-    def launch(
-        self, executable: Callable[..., Any], inputs: Sequence[Any], arguments: Arguments
-    ) -> tuple[Turn | None, Any]:
-        """Starts a step, and returns its turn and its outputs."""
-        keeper, replaced = arguments.graphs[self._keeper], self._changed(arguments.arrays)
+    def run(self, executable: Callable[..., Any], inputs: Sequence[Any], arguments: Arguments) -> Any:
+        """Starts a step. If it fails, its results never enter the model, and the next step donates none of these."""
+        memo, replaced = arguments.graphs[self._keeper].memo, self._changed(arguments.arrays)
         if self.count:
-            read = Latest.read
-            spares, retired = self._take(keeper, self._large(replaced), read)
-            outputs = executable(*spares, *inputs)
-            turn = Turn(self._kinds, read, self._large(outputs), retired)
+            current = self._large(replaced)
+            last = memo.pop(self._kinds, None) or _LastStep([None] * self.count, [None] * self.count)
+            outputs = executable(*_donations(last.replaced, current), *inputs)
+            ours = [array if array is made else None for array, made in zip(current, last.made, strict=True)]
+            memo[self._kinds] = _LastStep(self._large(outputs), ours)
         else:
-            turn, outputs = None, executable(*inputs)
-        keeper.replaced = replaced  # frees those of the last step now, while this one runs
-        return turn, outputs
-
-    def settle(self, turn: Turn, arguments: Arguments) -> None:
-        """Ends a step that succeeded. Another thread may have read the old arrays meanwhile."""
-        if turn.read is Latest.read:
-            arguments.graphs[self._keeper].recycled = turn
-
-    def _take(self, keeper: Graph, current: Sequence[Any], read: object) -> tuple[Sequence[Any], Sequence[Any]]:
-        """The memory for the successors of `current`, and which of `current` may be recycled in their turn."""
-        last, keeper.recycled = keeper.recycled, None
-        retired = spares = [None] * self.count
-        if last is not None and last.kinds is self._kinds:
-            spares = last.spares
-            if last.read is read:
-                retired = [old if old is made else None for old, made in zip(current, last.made, strict=True)]
-        if any(map(operator.is_, spares, itertools.repeat(None))):
-            spares = [new if spare is None else spare for spare, new in zip(spares, _allocate(current), strict=True)]
-        return spares, retired
+            outputs = executable(*inputs)
+        memo[Recycler] = self._small(replaced)  # frees those of the last step now, while this one runs
+        return outputs
 
 
-def plan(arguments: Arguments, changed: Sequence[int]) -> Recycler | None:
-    """The recycler for a program, or None if there is nothing to gain: a GPU's allocator reuses memory itself."""
-    return Recycler(arguments, changed) if changed and xla.on_cpu() else None
+def _donations(candidates: list[Any], current: Sequence[Any]) -> list[Any]:
+    """The candidates that only this list holds, and fresh memory in place of the others.
+
+    A call in another thread holds the arrays that it read, and so does a model whose last step failed.
+    """
+    candidates.append(object())
+    *references, unshared = map(sys.getrefcount, candidates)
+    free = [n == unshared and id(array) not in handed_out for array, n in zip(candidates, references, strict=False)]
+    if all(free):
+        return candidates[:-1]
+    return [old if ok else new for old, new, ok in zip(candidates, _allocate(current), free, strict=False)]
 
 
 @functools.partial(jax.jit, keep_unused=True)  # the arguments say on which device

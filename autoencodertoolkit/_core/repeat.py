@@ -10,12 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from . import noise, xla
+from . import noise
 from .compiled import prepare
+from .executables import Executable, bounded_jit
 from .graph import assign
 from .program import Program
 
-_loops: "weakref.WeakKeyDictionary[Program, Callable[..., Any]]" = weakref.WeakKeyDictionary()
+_loops: "weakref.WeakKeyDictionary[Executable, dict[Any, Callable[..., Any]]]" = weakref.WeakKeyDictionary()
 
 
 class _Carry(NamedTuple):
@@ -43,30 +44,31 @@ def repeat(
     """
     results: list[Any] = []
     while (done := len(results)) < count:
-        program, arguments, visits = prepare(function, *fixed, *(stack[done] for stack in stacks))
-        if mesh is None and (visits or len(stacks[0]) == 1):
-            results.append(program.run(arguments, visits)[0])
+        program, arguments, traces = prepare(function, *fixed, *(stack[done] for stack in stacks))
+        if type(program) is not Program or (mesh is None and (traces or len(stacks[0]) == 1)):
+            results.append(program.run(arguments, traces)[0])
             continue
         # A user's plain function must run again before each step.
-        batches, steps = ([stack[done : done + 1] for stack in stacks], 1) if visits else (stacks, count)
-        results.extend(_run_loop(program, arguments, visits, batches, steps, mesh))
+        batches, steps = ([stack[done : done + 1] for stack in stacks], 1) if traces else (stacks, count)
+        results.extend(_run_loop(program, arguments, traces, batches, steps, mesh))
     return np.array(results)
 
 
 def _run_loop(
-    program: Program, arguments: Any, visits: Any, stacks: Sequence[np.ndarray], count: int, mesh: Any
+    program: Program, arguments: Any, traces: Any, stacks: Sequence[np.ndarray], count: int, mesh: Any
 ) -> np.ndarray:
-    traced, late = program.traced, program.late_inputs(arguments, visits)
+    traced, late = program.traced, program.late_inputs(arguments, traces)
     drawn = [index for index, request in enumerate(traced.requests) if type(request) is noise.Draw]
     for index in drawn:
         late[index] = np.repeat(late[index][None], len(stacks[0]), 0)
     for step in range(1, count):
         for index in drawn:
             late[index][step] = noise.draw(traced.requests[index])
-    if (loop := _loops.get(program)) is None:
-        bound = functools.partial(_loop, program.evaluate, program.used, traced.changed, drawn)
-        loop = _loops[program] = jax.jit(bound, static_argnums=0, compiler_options=xla.options(traced.jaxpr))
-    run = functools.partial(loop, mesh, late, arguments.arrays[: -len(stacks)], [_divided(s, mesh) for s in stacks])
+    code, layout = program.executable.code, (tuple(program.used), traced.changed, tuple(drawn), mesh)
+    if (loop := _loops.setdefault(code, {}).get(layout)) is None:
+        loop = _loops[code][layout] = bounded_jit(functools.partial(_loop, code.evaluate, *layout), code.jaxpr)
+    arrays, extra = arguments.arrays[: -len(stacks)], program.executable.extra_inputs()
+    run = functools.partial(loop, late, arrays, extra, [_divided(stack, mesh) for stack in stacks])
 
     end = run(count)
     status = np.asarray(end.status).item()
@@ -80,14 +82,14 @@ def _run_loop(
 
 
 def _loop(
-    evaluate: Callable[..., Any], used: list[int], changed: Sequence[int], drawn: list[int],
-    mesh: Any, late: list[Any], arrays: list[Any], stacks: list[Any], count: Any,
+    evaluate: Callable[..., Any], used: Sequence[int], changed: Sequence[int], drawn: Sequence[int],
+    mesh: Any, late: list[Any], arrays: list[Any], extra: list[Any], stacks: list[Any], count: Any,
 ) -> _Carry:  # fmt: skip
     def advance(carry: _Carry) -> _Carry:
         batch = [_constrained(stack[carry.step], _along_last(mesh, stack.ndim - 1)) for stack in stacks]
         current = dict(enumerate([*arrays, *batch])) | dict(zip(changed, carry.changed, strict=True))
         inputs = [value[carry.step] if index in drawn else value for index, value in enumerate(late)]
-        outputs = _constrained(evaluate(*inputs, *(current[index] for index in used)), _along_last(mesh, 0))
+        outputs = _constrained(evaluate(*inputs, *(current[index] for index in used), *extra), _along_last(mesh, 0))
         status, result = outputs[-1][:2].astype(carry.results.dtype)
         return _Carry(carry.step + 1, outputs[: len(changed)], carry.results.at[carry.step].set(result), status)
 

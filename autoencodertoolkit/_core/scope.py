@@ -22,6 +22,8 @@ with jax.core.eval_context():
 
 training = jax.make_user_context(default_value=False)
 """True under `train_` and `Flux.gradient`. It is local to a thread, and part of every `jit`'s cache key."""
+tracking = jax.make_user_context(default_value=True)
+"""False where running statistics stand still: in validation, and inside our own loops and derivatives."""
 
 
 class Check(NamedTuple):
@@ -39,15 +41,23 @@ class Scope:
         state: The JAX trace to which this applies.
         noise: Answers a request for noise. With None, drawing is an error.
         checks: Collects deferred checks. With None, they are dropped.
-        writable: The ids of the holders of arrays whose changes this trace reports.
+        writable: The ids of the holders of the arrays whose changes this trace reports. With None it reports none.
+        enclosing: Those that an enclosing trace reports, and this one cannot.
         retraced: Whether this code is traced again on every call, so that tracing must be quick.
+        recorder: Records the calls of users' code in the program that is being traced, if there is one.
+        compiled: Whether this is inside a compiled call.
+        finite: The arrays that have been checked for NaN and Inf, by `id`.
     """
 
     state: Any
     noise: Callable[[Any], Any] | None = None
     checks: list[Check] | None = None
-    writable: frozenset[int] = frozenset()
+    writable: frozenset[int] | None = None
+    enclosing: frozenset[int] = frozenset()
     retraced: bool = False
+    recorder: Any = None
+    compiled: bool = False
+    finite: dict[int, Any] = dataclasses.field(default_factory=dict)
 
 
 _scope = contextvars.ContextVar("scope", default=Scope(None))  # noqa: B039 (frozen)
@@ -61,7 +71,14 @@ def is_eager() -> bool:
 def here() -> Scope:
     """The current scope. A user's own transformation allows no side effects."""
     scope, state = _scope.get(), trace_state()
-    return scope if scope.state == state else Scope(state, retraced=scope.retraced)
+    if scope.state == state:
+        return scope
+    return Scope(state, retraced=scope.retraced, recorder=scope.recorder, compiled=scope.compiled)
+
+
+def recorder() -> Any:
+    """`here().recorder`, which is the same under any transformation."""
+    return _scope.get().recorder
 
 
 @contextlib.contextmanager
@@ -79,7 +96,7 @@ def repeated(function: Callable[..., Any]) -> Callable[..., Any]:
     outer = here()
 
     def inner(*args: Any) -> Any:
-        with entered(outer, checks=None, writable=frozenset()):
+        with entered(outer, checks=None, writable=None), tracking(False):
             return function(*args)
 
     return inner
@@ -92,6 +109,28 @@ def require(holds: Any, error: type[Exception], message: str) -> None:
             raise error(message)
     elif (checks := here().checks) is not None:
         checks.append(Check(holds, (error, message)))
+
+
+def require_assignable(holder: Any, name: str, *, anywhere: bool = False) -> None:
+    """Refuses an assignment that a compiled call would lose, or with `anywhere` that any transformation would."""
+    if not (anywhere or _scope.get().compiled) or is_eager():
+        return
+    if (scope := here()).writable is None:
+        raise RuntimeError(
+            f"{name} cannot change under jit, vmap, checkpoint, scan or grad, nor inside a flow or a geodesic, "
+            "where the change would be lost. Call the layer outside the transformation, or give a BatchNorm "
+            "track_stats=False or Flux.testmode_"
+        )
+    if id(holder) in scope.enclosing:
+        raise closed_over(name)
+
+
+def closed_over(name: str) -> RuntimeError:
+    """The error for a change to a model that the running transformation was not given."""
+    return RuntimeError(
+        f"{name} cannot be assigned inside a JAX transformation that closes over it, where the change would be lost. "
+        "Pass its model to Flux.withgradient too, or keep its BatchNorm layers still with Flux.testmode_"
+    )
 
 
 def require_eager(name: str) -> None:

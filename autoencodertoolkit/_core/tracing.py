@@ -3,6 +3,7 @@
 What it draws becomes an input, and what it assigns to a model becomes an output.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -11,21 +12,20 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
-from jax.extend.linear_util import wrap_init
-from jax.interpreters.partial_eval import trace_to_jaxpr_dynamic
 
-from . import scope, structure, xla
+from . import internals, scope, structure
 from .arguments import Arguments
-from .graph import assign_traced, holders
+from .effects import carried_out
+from .graph import assign_traced
+from .internals import Jaxpr, Var
 from .structure import Node
 
 # Stands for an input that is discovered while tracing. `trace` turns each into an input of the jaxpr.
-_input_p = core.Primitive("late_input")
+_input_p = internals.Primitive("late_input")
 _input_p.def_abstract_eval(lambda *, shape, dtype, index: jax.core.ShapedArray(shape, dtype))
 
 Request = Any
-"""Names a late input, and has its `shape` and `dtype`."""
+"""Names a late input. It has its `shape` and `dtype`, and a method `fetch(arguments, traces)` that gives it."""
 
 
 class Floats(tuple[Any, ...]):
@@ -45,21 +45,23 @@ class Traced:
         changed: The indices of the arrays that it replaces.
         result: The structure of its result, or None if that is `Floats`.
         result_numbers: How many of its results were Python floats.
-        result_guests: The functions in its result.
+        loose_results: Which outputs are results that belong to no model.
+        result_opaque: The functions in its result.
         errors: What to raise for each check.
     """
 
-    jaxpr: core.Jaxpr
+    jaxpr: Jaxpr
     constants: list[Any]
     requests: tuple[Request, ...]
     changed: tuple[int, ...]
     result: Node | None
     result_numbers: int
-    result_guests: list[Any]
+    loose_results: list[int]
+    result_opaque: list[Any]
     errors: tuple[tuple[type[Exception], str], ...]
 
     @property
-    def arrays(self) -> Sequence[core.Var]:
+    def arrays(self) -> Sequence[Var]:
         """The inputs that stand for the arrays among its arguments."""
         return self.jaxpr.invars[len(self.constants) + len(self.requests) :]
 
@@ -74,16 +76,16 @@ class Traced:
         assert self.result is not None
         node, numbers = self.result, self.result_numbers
         results = slice(len(self.changed), len(self.jaxpr.outvars) - self.reports)
-        return lambda outputs, guests: structure.build(
-            node, outputs[results], guests, outputs[results.stop - numbers :]
+        return lambda outputs, opaque: structure.build(
+            node, outputs[results], opaque, outputs[results.stop - numbers :]
         )
 
-    def splice(self, arguments: Arguments, outputs: Sequence[Any], guests: Sequence[Any]) -> Any:
+    def splice(self, arguments: Arguments, outputs: Sequence[Any], opaque: Sequence[Any]) -> Any:
         """Hands the side effects of a run to the enclosing trace, and returns its result."""
         for index, error in enumerate(self.errors, 1):
             scope.require(outputs[-1][0] != index, *error)
         assign_traced([arguments.slots[index] for index in self.changed], outputs[: len(self.changed)])
-        return self.builder(outputs, guests)
+        return self.builder(outputs, opaque)
 
     def error(self, status: float) -> Exception:
         """What a status other than zero stands for."""
@@ -96,7 +98,8 @@ def trace(
     avals: Sequence[jax.core.ShapedArray],
     rebuild: Callable[[Sequence[Any], Callable[[Request], Any]], tuple[Any, ...]],
     *,
-    retraced: bool,
+    recorder: Any = None,
+    originals: Sequence[Any] = (),
 ) -> Traced:
     """Traces a call of `function`.
 
@@ -104,57 +107,41 @@ def trace(
         function: What to call.
         avals: The types of the arrays among its arguments.
         rebuild: Makes its `(*args, kwargs)` from the traced arrays and a function that adds a late input.
-        retraced: Whether this trace is repeated on every call.
+        recorder: That of a program, or None for a user's function, which is traced on every call.
+        originals: The user's own objects among the arguments.
     """
     requests: list[Request] = []
     found: dict[str, Any] = {}
 
     def flat(*arrays: Any) -> list[Any]:
-        with core.take_current_trace() as root:
-            pass
+        at_root = internals.current_trace()
 
         def late_input(request: Request) -> Any:
             requests.append(request)
-            with core.set_current_trace(root):
+            with at_root():
                 return _input_p.bind(shape=request.shape, dtype=request.dtype, index=len(requests) - 1)
 
         checks: list[scope.Check] = []
-        *args, kwargs = rebuild(arrays, late_input)
-        before = Arguments((*args, kwargs))
-        with (
-            scope.entered(scope.Scope(None, late_input, checks, holders(before.slots), retraced)),
-            xla.full_precision(),
-        ):
-            value = function(*args, **kwargs)
+        allowed = scope.Scope(None, late_input, checks, retraced=recorder is None, recorder=recorder)
+        with scope.entered(allowed), recorder or contextlib.nullcontext():
+            value, before, assigned = carried_out(function, rebuild(arrays, late_input), allowed, originals)
         floats = value if type(value) is Floats else ()
         result = Arguments([None if floats else value])
         position = {id(array): index for index, array in enumerate(arrays)}
-        changed = {
-            position[id(old)]: slot.holder[slot.key]
-            for slot, old in zip(before.slots, before.arrays, strict=True)
-            if slot and slot.holder[slot.key] is not old
-        }
+        changed = {position[id(before.arrays[index])]: array for index, array in assigned.items()}
         found.update(changed=tuple(changed), errors=tuple(check.error for check in checks))
-        found.update(result_numbers=len(result.numbers), result_guests=result.guests)
+        found.update(result_numbers=len(result.numbers), result_opaque=result.opaque)
+        owners = enumerate([*result.slots, *[None] * len(result.numbers)], len(changed))
+        found.update(loose_results=[index for index, slot in owners if slot is None])
         found.update(result=None if floats else result.node[2][0])
         report = [jnp.stack([_status(checks), *floats])] if checks or floats else []
         return [*changed.values(), *result.arrays, *result.numbers, *report]
 
-    # `jax.make_jaxpr` would do the same, after setting up a `jit` that takes longer than a small trace.
-    jaxpr, _, constants = trace_to_jaxpr_dynamic(wrap_init(flat, debug_info=_debug_info(function)), avals)
+    jaxpr, constants = internals.to_jaxpr(flat, avals, getattr(function, "__name__", "function"))
     inputs = [*jaxpr.constvars, *jaxpr.invars]
     inputs[len(constants) : len(constants)] = [eqn.outvars[0] for eqn in jaxpr.eqns if eqn.primitive is _input_p]
     equations = [eqn for eqn in jaxpr.eqns if eqn.primitive is not _input_p]
-    return Traced(rewritten(jaxpr, inputs, jaxpr.outvars, equations), constants, tuple(requests), **found)
-
-
-def rewritten(jaxpr: core.Jaxpr, inputs: Sequence[Any], outputs: Sequence[Any], equations: Sequence[Any]) -> core.Jaxpr:
-    """A jaxpr like the given one, in which constants are inputs like any other."""
-    return core.Jaxpr([], inputs, outputs, equations, jaxpr.effects, jaxpr.debug_info.with_unknown_names())
-
-
-def _debug_info(function: Any) -> core.DebugInfo:
-    return core.DebugInfo("a compiled call", getattr(function, "__name__", "function"), None, None)
+    return Traced(internals.rewritten(jaxpr, inputs, jaxpr.outvars, equations), constants, tuple(requests), **found)
 
 
 def _status(checks: list[scope.Check]) -> Any:

@@ -66,16 +66,6 @@ def fused_if_tiny(function: Callable[..., Any], jaxpr: core.Jaxpr) -> Callable[.
     return lambda *args: kernel(*args)[0]
 
 
-def compile_with_spares(function: Callable[..., Any], jaxpr: core.Jaxpr, count: int) -> Callable[..., Any]:
-    """Compiles `function` with `count` extra leading arguments: arrays whose memory its results may take."""
-
-    def with_spares(*args: Any) -> Any:
-        return fused_if_tiny(function, jaxpr)(*args[count:])
-
-    with_spares.__name__ = function.__name__
-    return jax.jit(with_spares, donate_argnums=range(count), keep_unused=True, compiler_options=options(jaxpr))
-
-
 def _is_tiny(jaxpr: core.Jaxpr) -> bool:
     return jax.device_count() == 1 and on_cpu() and _largest(jaxpr) <= _LARGE and _work(jaxpr) < _TINY_WORK
 

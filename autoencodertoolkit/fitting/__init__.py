@@ -1,6 +1,6 @@
 """`fit`: the epoch loop, with validation, early stopping, checkpoints and many devices."""
 
+from .history import History
 from .loop import fit
-from .progress import History
 
 __all__ = ["History", "fit"]

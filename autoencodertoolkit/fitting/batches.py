@@ -11,7 +11,8 @@ import numpy as np
 from .. import Random
 from .._core import checks
 from .._core.arrays import as_float, numbers
-from ..Flux.data import numobs, sample_major
+from ..Flux.data import DataLoader, numobs, sample_major
+from .settings import Settings, digest
 
 _MOST_STEPS = 256
 _ELEMENTS = 2**22
@@ -40,6 +41,7 @@ class Batches:
         self, data: Any, argument: str, dtype: Any, weights: int, *, batchsize: int, shuffle: bool, partial: bool
     ) -> None:
         self.argument, self.dtype, self.weights, self.shuffle = argument, dtype, weights, shuffle
+        checks.dense(data, argument)
         self.source, self.arrays, self.steps = data, [], len(data) if isinstance(data, Sized) else None
         if not _is_array(data) and not isinstance(data, tuple):
             if not isinstance(data, Iterable) or isinstance(data, Iterator | str | dict):
@@ -56,6 +58,41 @@ class Batches:
     def __iter__(self) -> Iterator[Stack]:
         return self._gathered() if self.arrays else self._collected()
 
+    def settings(self) -> Settings:
+        """What a resumed run must have too. Of batches that a user's object makes, only their number is known."""
+        loader = self.source if isinstance(self.source, DataLoader) else None
+        found: dict[str, Any] = {"number of batches": self.steps}
+        if self.arrays or loader:
+            found = {name: getattr(loader or self, name) for name in ("batchsize", "shuffle")} | found
+        if loader:
+            found["key"] = None if loader.key is None else jax.random.key_data(loader.key).tolist()
+        if arrays := self.arrays or jax.tree.leaves(loader.data if loader else self._listed()):
+            found = {
+                "shape": [np.shape(array) for array in arrays[:2]],
+                "checksum": digest(self._pieces(arrays)),
+            } | found
+        return {f"the {name} of {self.argument}": str(value) for name, value in found.items()}
+
+    def position(self) -> np.ndarray | None:
+        """The key of the next pass of a `DataLoader` that has one, for `resume`."""
+        keyed = isinstance(self.source, DataLoader) and self.source.key is not None
+        return np.asarray(jax.random.key_data(self.source._next_key)) if keyed else None
+
+    def resume(self, position: Any) -> None:
+        """Returns to a `position`."""
+        if position is not None and self.position() is not None:
+            self.source._next_key = jax.random.wrap_key_data(position, impl=jax.random.key_impl(self.source.key))
+
+    def _listed(self) -> list[Any]:
+        return [self._parts(batch) for batch in self.source] if isinstance(self.source, list) else []
+
+    def _pieces(self, arrays: list[Any]) -> Iterator[np.ndarray]:
+        """The arrays as the model sees them, a few samples at a time."""
+        for array in map(np.asanyarray, arrays):
+            step = max(2**18 * array.shape[-1] // array.size, 1)
+            for start in range(0, array.shape[-1], step):
+                yield as_float(array[..., start : start + step], self.dtype, self.argument, copy=False)
+
     def hint(self) -> str:
         """What to add to an error about shapes, which only saw one batch."""
         if not self.arrays:
@@ -67,6 +104,8 @@ class Batches:
 
     def _parts(self, batch: Any) -> tuple[Any, ...]:
         parts = tuple(batch) if isinstance(batch, tuple | list) and not _is_array(batch) else (batch,)
+        for part in parts:
+            checks.dense(part, self.argument)
         if not 1 <= len(parts) <= 2 or any(np.ndim(part) < 2 for part in parts):
             shapes = [np.shape(part) for part in parts[:3]]
             raise ValueError(f"{self.argument} must be x or (x_in, x_out), of shape (*features, samples), got {shapes}")

@@ -15,19 +15,28 @@ from .._core import checks, noise
 from .._core.arrays import beside
 from .._core.graph import Graph, assign
 from .._core.repeat import spread
-from .progress import Run
+from .checkpoints import Checkpoint
+from .run import Run
 
 
 def mesh_of(devices: int | Sequence[Any] | None) -> Mesh | None:
     """The mesh of the given devices, or of the first so many."""
     if devices is None:
         return None
+    counted = isinstance(devices, int)
     if isinstance(devices, int):
         if not 1 <= devices <= jax.device_count():
             raise ValueError(f"devices must be between 1 and the {jax.device_count()} that JAX has, got {devices}")
         devices = jax.devices()[:devices]
     if not isinstance(devices, Sequence) or not devices or not all(isinstance(d, jax.Device) for d in devices):
         raise TypeError(f"devices must be a number or a list such as jax.devices(), got {checks.describe(devices)}")
+    hosts = {device.process_index for device in devices}
+    # Each host must come to the same verdict on the same count, or the others would wait for it.
+    if len(hosts) < jax.process_count() and (counted or hosts != {jax.process_index()}):
+        raise ValueError(
+            f"devices must be this host's own, or include some of each of the {jax.process_count()} hosts, got "
+            f"those of the hosts {sorted(hosts)}: pass jax.local_devices() or jax.devices()"
+        )
     return Mesh(np.array(devices), "batch")
 
 
@@ -51,23 +60,28 @@ def replicated(run: Run, mesh: Mesh | None) -> Iterator[None]:
         assign(graph.slots, [beside(np.array(new), old) for new, old in zip(graph.share(), before, strict=True)])
 
 
-def start(run: Run, checkpoint: str | os.PathLike[str] | None, mesh: Mesh | None) -> None:
-    """Resumes from `checkpoint` if it exists, and otherwise writes it, so that even the first epoch can be redone.
+def start(checkpoint: Checkpoint, mesh: Mesh | None) -> None:
+    """Resumes from the checkpoint if it exists, and otherwise writes it, so that even the first epoch can be redone.
 
     Several hosts all take the leader's state, so they need share neither a seed nor a file system.
     """
-    found = checkpoint is not None and is_leader(mesh) and os.path.exists(checkpoint)
+    path, leader = checkpoint.path if is_leader(mesh) else None, is_leader(mesh)
+    found = path if path is not None and os.path.exists(path) else None
     if _spans_hosts(mesh):
         with tempfile.TemporaryDirectory() as folder:
             copy = Path(folder, "checkpoint.jld2")
-            if is_leader(mesh) and not found:
-                run.save(copy)
-            copy.write_bytes(_broadcast(Path(checkpoint if found else copy).read_bytes() if is_leader(mesh) else b""))  # type: ignore[arg-type]
-            run.load(copy, str(checkpoint))
+            if leader and not found:
+                checkpoint.save(copy)
+            message = _broadcast(bytes([bool(found)]) + Path(found or copy).read_bytes() if leader else b"")
+            copy.write_bytes(message[1:])
+            if message[0]:
+                checkpoint.resume(copy, announce=leader)
+            else:
+                checkpoint.adopt(copy)
     elif found:
-        run.load(checkpoint, str(checkpoint))  # type: ignore[arg-type]
-    if checkpoint is not None and is_leader(mesh) and not found:
-        run.save(checkpoint)
+        checkpoint.resume(found, announce=True)
+    if path is not None and not found:
+        checkpoint.save(path)
 
 
 def follow_leader(stop: bool, mesh: Mesh | None) -> bool:

@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from .._core import checks, scope
+from .._core import checks, noise, scope
 from .._core.compiled import compiled
 from .._core.graph import Graph
 from .._core.names import Options, keywords
 from .._core.repeat import repeat
 from .._core.tracing import Floats
+from .._diagnosis import explained
 from ..Flux.Train import check_state, is_rule, setup
-from ..training import AbstractModel, Loss, explained, take_step
+from ..training import AbstractModel, Loss, loss_call, take_step
 from . import devices as hosts
 from .batches import Batches
-from .progress import History, Run
+from .checkpoints import Checkpoint
+from .history import History
+from .run import Run
 
 
 def fit(
@@ -34,6 +37,7 @@ def fit(
     patience: int | None = None,
     callback: Callable[[int, History], Any] | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    allow_changes: bool = False,
     devices: int | Sequence[Any] | None = None,
     progress: bool = True,
 ) -> History:
@@ -50,14 +54,17 @@ def fit(
         batchsize: The number of samples in a batch of an array.
         shuffle: Whether each pass over an array has a new order.
         partial: Whether a smaller last batch is kept.
-        validation: Data whose loss is taken after each epoch, in any form that `data` may have.
+        validation: Data whose loss is taken after each epoch, in any form that `data` may have. That changes
+            neither the model nor the random stream, and has the same noise each time.
         loss_function: As for `train_`.
         loss_kwargs: As for `train_`, or a function from the epoch, counted from 1, to such keywords.
         patience: Stops after so many epochs without a new lowest loss, which is the validation loss if there
-            is one. The model then ends with the weights of its best epoch.
+            is one. The model then ends with the weights of its best epoch. Only epochs with the same loss are
+            compared, and a run does not stop while its `loss_kwargs` have yet to change.
         callback: Called as `callback(epoch, history)` after each epoch. Returning True stops the run.
         checkpoint: A file that is replaced atomically after each epoch. If it exists, the run resumes from it,
-            and ends exactly as an unbroken run would.
+            and ends exactly as an unbroken run would. One with other data or settings is refused.
+        allow_changes: Whether to resume from such a checkpoint all the same, with the new data and settings.
         devices: A number of devices, or a list such as `jax.devices()`, over which each batch is divided.
         progress: Whether to show a progress bar.
 
@@ -85,30 +92,32 @@ def fit(
         if training.arrays and held_out.arrays and training.arrays[0].shape[:-1] != held_out.arrays[0].shape[:-1]:
             raise ValueError(f"validation must have the features of data.{training.hint()}{held_out.hint()}")
 
-    run = Run(model, opt)
-    hosts.start(run, checkpoint, mesh)
+    def keywords_of(epoch: int) -> dict[str, Any]:
+        return keywords(loss_kwargs(epoch) if callable(loss_kwargs) else loss_kwargs, "loss_kwargs")
+
+    run = Run(model, opt, training, held_out, loss_function, keywords_of, epochs)
+    saved = Checkpoint(run, checkpoint, callback is not None, allow_changes)
+    hosts.start(saved, mesh)
     history, leader = run.history, hosts.is_leader(mesh)
-    if len(history.val_loss) != (0 if held_out is None else len(history.train_loss)):
-        raise ValueError(f"validation must be given to all runs of checkpoint {checkpoint} or to none, got both")
-    total, initial = (training.steps and training.steps * n for n in (epochs, len(history.train_loss)))
+    if patience and history.best_epoch and not run.best:  # the checkpoint kept no best weights
+        history.compared_from = run.done
+        run.keep_if_best()
+    total, initial = (training.steps and training.steps * n for n in (epochs, run.done))
     quiet = {} if progress and leader else {"disable": True}  # `disable=False` would override TQDM_DISABLE
+    change: int | None = 0
     with tqdm(total=total, initial=initial or 0, unit="step", **quiet) as bar:
-        for epoch in range(len(history.train_loss) + 1, epochs + 1):
-            if patience and epoch - history.best_epoch > patience:
-                break
-            loss = loss_function, keywords(loss_kwargs(epoch) if callable(loss_kwargs) else loss_kwargs, "loss_kwargs")
-            with hosts.replicated(run, mesh):
-                losses = {"loss": _mean(take_step, (model, opt, loss, None), training, mesh, bar.update)}
-                if held_out is not None:
-                    losses["val_loss"] = _mean(_evaluate, (model, loss), held_out, mesh)
-                    history.val_loss.append(losses["val_loss"])
-            history.train_loss.append(losses["loss"])
+        for epoch in range(run.done + 1, epochs + 1):
+            if patience and history.best_epoch and epoch - history.best_epoch > patience and epoch > (change or 0):
+                change = run.next_change() if callable(loss_kwargs) else None
+                if change is None:
+                    break
+            losses = _epoch(run, keywords_of(epoch), mesh, bar.update)
             bar.set_postfix(epoch=epoch, **losses, refresh=False)
-            if patience and history.best_epoch == epoch:
-                run.best = Graph.of(model).share()
+            if patience or checkpoint is not None:
+                run.keep_if_best()
             stop = hosts.follow_leader(callback is not None and _is_true(callback(epoch, history)), mesh)
             if checkpoint is not None and leader:
-                run.save(checkpoint)
+                saved.save(checkpoint)
             if stop:
                 break
     if patience and run.best:
@@ -116,9 +125,23 @@ def fit(
     return history
 
 
+def _epoch(run: Run, options: dict[str, Any], mesh: Any, report: Callable[[int], Any]) -> dict[str, float]:
+    """Trains for an epoch, and records its losses."""
+    loss = loss_call(run.model, run.loss_function, options, "loss_kwargs")
+    with hosts.replicated(run, mesh):
+        losses = {"loss": _mean(take_step, (run.model, run.opt, loss, None), run.training, mesh, report)}
+        if run.validation is not None:
+            with noise.aside(), scope.tracking(False):
+                losses["val_loss"] = _mean(_evaluate, (run.model, loss), run.validation, mesh)
+    run.record(losses, options)
+    return losses
+
+
 @compiled
 def _evaluate(model: AbstractModel, loss: tuple[Any, ...], *x: Any) -> Floats:
-    return Floats([checks.scalar(model.objective(x, *loss), "loss_function")])
+    """The loss of a copy, so that what it assigns is not kept."""
+    graph = Graph.of(model)
+    return Floats([checks.scalar(graph.build(graph.arrays()).objective(x, *loss), "loss_function")])
 
 
 def _mean(
@@ -130,7 +153,7 @@ def _mean(
         try:
             losses = repeat(function, fixed, arrays, count, mesh)
         except FloatingPointError as error:
-            raise explained(error, tuple(arrays)) from None
+            raise explained(error, fixed[0], tuple(np.concatenate(stack[:count], -1) for stack in arrays)) from None
         except ValueError as error:
             if "shape" in str(error):
                 error.args = (

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._core import checks, noise, scope
-from .._core.arrays import Data, as_float, float_type
+from .._core.arrays import Data, as_float, float_type, like_data
 from .._core.compiled import compiled
 from .._core.noise import Key
 
@@ -20,6 +20,7 @@ def difference_step(fdtype: str, dtype: Any) -> float:
     return float(jnp.finfo(dtype).eps) ** (1 / 2 if fdtype == "forward" else 1 / 3)
 
 
+@like_data
 def finite_difference_gradient(
     f: Callable[[Any], Any], x: Data, *, fdtype: str = "central"
 ) -> Float[Array, "n *batch"]:
@@ -55,6 +56,7 @@ def unit_vectors(x: Data) -> list[np.ndarray]:
     return [np.broadcast_to(unit_vector(x, i), np.shape(x)[::-1]).T for i in range(len(x))]
 
 
+@like_data
 def randn_sample(z: Data, *, key: Key = None) -> Array:
     """Standard normal noise of the shape and type of `z`."""
     with noise.using(key):

@@ -195,14 +195,6 @@ def test_a_jitted_function_or_an_equinox_layer_is_a_layer():
     assert_same(chain(x[:, 0]), linear(2 * (x[:, 0] + 1)), tol=1e-6)
 
 
-def test_the_cache_is_bounded(monkeypatch):
-    monkeypatch.setattr(compiled, "_cache", {})
-    monkeypatch.setattr(compiled, "CACHE_SIZE", 3)
-    for n in range(1, 6):
-        assert AET.spherical_logprior(np.zeros((1, n))).shape == (n,)
-    assert len(compiled._cache) == 3
-
-
 def test_an_option_that_xla_lacks_is_left_out():
     assert not xla._is_supported("xla_cpu_no_such_option", "")
 

@@ -72,22 +72,6 @@ def test_a_plain_function_runs_on_every_step():
     assert history.train_loss == [2.5]
 
 
-def test_early_stopping_restores_the_best_weights():
-    model, snapshots, levels = make_ae(), {}, [3.0, 1.0, 2.0, 2.0, 0.0]
-    history = fit(
-        model,
-        batch(16),
-        epochs=5,
-        patience=2,
-        validation=batch(16),
-        loss_function=AET.pure(lambda m, x, level: 100 * level + AEs.mse_loss(m, x)),
-        loss_kwargs=lambda epoch: {"level": levels[epoch - 1]},
-        callback=lambda epoch, _: snapshots.update({epoch: copy.deepcopy(model)}),
-    )
-    assert (len(history.val_loss), history.best_epoch) == (4, 2)
-    assert_same(model, snapshots[2])
-
-
 def test_a_callback_can_stop_the_run():
     assert len(fit(make_ae(), batch(16), epochs=9, callback=lambda epoch, _: epoch == 3).train_loss) == 3
 

@@ -1,0 +1,97 @@
+"""All that the package takes from JAX's private and experimental surface, so that a release breaks one place.
+
+What only makes a program faster is optional: without it the program is the same, and slower.
+"""
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend import core
+from jax.extend.linear_util import wrap_init
+from jax.interpreters import partial_eval
+
+Jaxpr: Any = core.Jaxpr
+ClosedJaxpr: Any = core.ClosedJaxpr
+JaxprEqn: Any = core.JaxprEqn
+Literal: Any = core.Literal
+Var: Any = core.Var
+Primitive = core.Primitive
+subjaxprs = core.jaxprs_in_params
+
+BODIES = {"cond": "branches", "remat2": "jaxpr", "scan": "jaxpr"}
+"""The parameter that holds the body of each kind of control flow to which `with_operands` can add operands."""
+
+
+def to_jaxpr(function: Callable[..., Any], avals: Sequence[Any], name: str) -> tuple[Jaxpr, list[Any]]:
+    """The jaxpr and constants of a function of arrays. `jax.make_jaxpr` takes longer to set up than a small trace."""
+    debug_info = core.DebugInfo("a compiled call", name, None, None)
+    jaxpr, _, constants = partial_eval.trace_to_jaxpr_dynamic(wrap_init(function, debug_info=debug_info), avals)
+    return jaxpr, constants
+
+
+def evaluate(jaxpr: Jaxpr, *inputs: Any) -> list[Any]:
+    """Runs a jaxpr that has no constants."""
+    return jax.core.eval_jaxpr(jaxpr, (), *inputs)
+
+
+def rewritten(jaxpr: Jaxpr, inputs: Sequence[Any], outputs: Sequence[Any], equations: Sequence[Any]) -> Jaxpr:
+    """A jaxpr like the given one, in which constants are inputs like any other."""
+    return Jaxpr([], inputs, outputs, equations, jaxpr.effects, jaxpr.debug_info.with_unknown_names())
+
+
+def bodies(eqn: JaxprEqn) -> list[Jaxpr]:
+    """The jaxprs inside one of the kinds of control flow in `BODIES`, and none for any other equation."""
+    if eqn.primitive.name not in BODIES:
+        return []
+    found = eqn.params[BODIES[eqn.primitive.name]]
+    found = found if isinstance(found, tuple) else (found,)
+    return [] if any(getattr(body, "consts", ()) for body in found) else [getattr(b, "jaxpr", b) for b in found]
+
+
+def with_operands(eqn: JaxprEqn, operands: list[Var], inputs: list[Var], parts: list[tuple[Any, ...]]) -> JaxprEqn:
+    """Control flow with more operands, which each body gets as `inputs`. `parts` end in its outputs and equations."""
+    name, params = eqn.primitive.name, dict(eqn.params)
+    new = [rewritten(body, [*inputs, *body.invars], *part[-2:]) for body, part in zip(bodies(eqn), parts, strict=True)]
+    if name == "cond":
+        params["branches"] = tuple(ClosedJaxpr(body, ()) for body in new)
+        return eqn.replace([eqn.invars[0], *operands, *eqn.invars[1:]], params=params)
+    params["jaxpr"] = ClosedJaxpr(new[0], ()) if name == "scan" else new[0]
+    if isinstance(params.get("prevent_cse"), tuple):
+        params["prevent_cse"] = (False,) * len(inputs) + params["prevent_cse"]
+    if "num_consts" in params:
+        params["num_consts"] += len(inputs)
+    if "ft_in" in params:  # which replaces it in JAX 0.12
+        flattree = importlib.import_module("jax._src.flattree")
+
+        constants, *others = params["ft_in"].unpack()
+        params["ft_in"] = flattree.pack((flattree.nones(len(inputs) + len(constants)), *others))
+    return eqn.replace([*operands, *eqn.invars], params=params)
+
+
+def has_library_rule(eqn: JaxprEqn) -> bool:
+    """Whether the custom rule of an equation is, as far as can be seen, that of one of `jax.nn`'s activations."""
+    try:
+        thunk = inspect.getclosurevars(eqn.params["jvp_jaxpr_fun"].f).nonlocals["fn"]
+        return any(inspect.getclosurevars(thunk).nonlocals["jvp"].f is rule for rule in _library_rules())
+    except (AttributeError, KeyError, TypeError):
+        return False
+
+
+@functools.cache
+def _library_rules() -> list[Any]:
+    return [function.jvp for function in vars(jax.nn).values() if isinstance(function, jax.custom_jvp)]
+
+
+def is_jit_disabled() -> bool:
+    """Whether this is inside `jax.disable_jit`."""
+    return jax.config.jax_disable_jit  # type: ignore[attr-defined]
+
+
+def current_trace() -> Callable[[], Any]:
+    """Returns a context manager's factory, inside which operations are added to the trace that is running now."""
+    with core.take_current_trace() as trace:
+        return functools.partial(core.set_current_trace, trace)
