@@ -155,7 +155,12 @@ def _read_array(path: Path, samples: str | None) -> np.ndarray:
     x = numbers(np.array(mapped), "--data")
     if not np.isfinite(x).all():
         raise ValueError(f"--data must be finite, got {np.sum(~np.isfinite(x))} entries that are NaN or Inf")
-    if samples is None and x.size and max(x.shape, default=0) >= 5 and (x.ndim == 2 or (x.ndim > 2 and x.shape[-1] < max(x.shape))):
+    if (
+        samples is None
+        and x.size
+        and max(x.shape, default=0) >= 5
+        and (x.ndim == 2 or (x.ndim > 2 and x.shape[-1] < max(x.shape)))
+    ):
         raise ValueError(f"--data has shape {x.shape}: say where its samples are, with --samples first or last")
     if samples == "first":
         channels_first = x.ndim == 4 and x.shape[1] in (1, 3) and x.shape[3] not in (1, 3)

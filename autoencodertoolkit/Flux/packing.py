@@ -13,6 +13,7 @@ from jaxtyping import Array
 from .._core.ownership import Recyclable
 
 _SMALL = 2048  # elements; beyond this, copying into the pack costs more than passing the array
+_SCALARS_AT_ONCE = 32
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,7 +49,10 @@ def pack(tree: Any, put: Callable[[np.ndarray], Array]) -> tuple[Any, tuple[Buff
         pieces[index].append(array if start is None else array.ravel())
         return Place(index, start, array.shape, key_impl)
 
-    places = jax.tree.map(place, tree)
+    leaves, structure = jax.tree.flatten(tree)
+    scalars_first = sorted(range(len(leaves)), key=lambda index: np.ndim(leaves[index]) > 0)
+    placed = {index: place(leaves[index]) for index in scalars_first}
+    places = structure.unflatten(placed[index] for index in range(len(leaves)))
     return places, tuple(Buffer(put(np.concatenate(parts) if len(parts) > 1 else parts[0])) for parts in pieces)
 
 
@@ -74,8 +78,23 @@ def repack(places: Any, buffers: Sequence[Buffer], changes: dict[Place, Array]) 
     changes = {place: jax.random.key_data(array) if place.key_impl else array for place, array in changes.items()}
     values, everything = [buffer.value for buffer in buffers], jax.tree.leaves(places)
     for index in {place.buffer for place in changes}:
-        members = [place for place in everything if place.buffer == index]
+        members = sorted((place for place in everything if place.buffer == index), key=lambda place: place.start or 0)
         arrays = [changes[place] if place in changes else unpack(place, values) for place in members]
         pieces = [jnp.asarray(array, values[index].dtype) for array in arrays]
-        whole = members[0].start is None
-        buffers[index].value = pieces[0] if whole else jnp.concatenate([piece.ravel() for piece in pieces])
+        if members[0].start is None:
+            buffers[index].value = pieces[0]
+        else:
+            scalars = _stacked([piece for piece in pieces if not piece.ndim])
+            buffers[index].value = jnp.concatenate(scalars + [piece.ravel() for piece in pieces if piece.ndim])
+
+
+def _stacked(scalars: list[Array]) -> list[Array]:
+    """Scalars as a few vectors. XLA computes each vector in one kernel, where `jnp.stack` needs one for each scalar."""
+    vectors = []
+    for start in range(0, len(scalars), _SCALARS_AT_ONCE):
+        first, *others = scalars[start : start + _SCALARS_AT_ONCE]
+        vector, positions = jnp.full(1 + len(others), first), jnp.arange(1 + len(others))
+        for position, scalar in enumerate(others, 1):
+            vector = jnp.where(positions == position, scalar, vector)
+        vectors.append(vector)
+    return vectors

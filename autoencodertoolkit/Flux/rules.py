@@ -182,10 +182,12 @@ class Adam(AbstractRule):
         return _average(self.beta[1], v, dx**2)
 
     def _step(self, m: Array, v: Array, beta_t: Pair, dx: Array, *extra: Array) -> tuple[Array, ...]:
-        return (self.eta * m / ((1 - beta_t[0]) * self._spread(v, beta_t)),)
+        return (self._normalised(self.eta * m, v, beta_t, 1 - beta_t[0]),)
 
-    def _spread(self, v: Array, beta_t: Pair) -> Array:
-        return jnp.sqrt(v / (1 - beta_t[1])) + self.epsilon
+    def _normalised(self, m: Array, v: Array, beta_t: Pair, divisor: Any = 1) -> Array:
+        """m / (divisor · (√v̂ + ϵ)), as one fraction: XLA runs each division by a scalar as a kernel of its own."""
+        correction = 1 - beta_t[1]
+        return m * correction / (divisor * (jnp.sqrt(v * correction) + self.epsilon * correction))
 
 
 class AdaMax(Adam):
@@ -194,8 +196,8 @@ class AdaMax(Adam):
     def _second_moment(self, v: Array, m: Array, dx: Array) -> Array:
         return jnp.maximum(self.beta[1] * v, jnp.abs(dx))
 
-    def _spread(self, v: Array, beta_t: Pair) -> Array:
-        return v + self.epsilon
+    def _normalised(self, m: Array, v: Array, beta_t: Pair, divisor: Any = 1) -> Array:
+        return m / (divisor * (v + self.epsilon))
 
 
 class AdaBelief(Adam):
@@ -213,7 +215,7 @@ class NAdam(Adam):
     def _step(self, m: Array, v: Array, beta_t: Pair, dx: Array, *extra: Array) -> tuple[Array, ...]:
         b1, b2 = self.beta
         ahead = b1 / (1 - b1 * beta_t[0]) * m + (1 - b1) / (1 - beta_t[0]) * dx
-        return (self.eta * ahead / self._spread(b2 * v, beta_t),)
+        return (self._normalised(self.eta * ahead, b2 * v, beta_t),)
 
 
 class RAdam(Adam):
@@ -226,7 +228,7 @@ class RAdam(Adam):
         (t,), limit = extra, 2 / (1 - self.beta[1]) - 1
         rho = limit - 2 * t * beta_t[1] / (1 - beta_t[1])
         rectifier = jnp.sqrt((rho - 4) * (rho - 2) * limit / ((limit - 4) * (limit - 2) * rho))
-        return self.eta / (1 - beta_t[0]) * m * jnp.where(rho > 4, rectifier / self._spread(v, beta_t), 1), t + 1
+        return self.eta / (1 - beta_t[0]) * jnp.where(rho > 4, self._normalised(rectifier * m, v, beta_t), m), t + 1
 
 
 class OAdam(Adam):

@@ -47,13 +47,14 @@ def compiled(function: Callable[..., R]) -> Callable[..., R]:
     arrays and lists are data: they arrive in the dtype of the first model. Unless some data is JAX's, the
     results are NumPy's. Keywords may be spelt as in Julia.
     """
+    is_forward = function.__name__ == "__call__"
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
         if kwargs:
             checks.known_keywords(function, kwargs := ascii_keys(kwargs))
-        elif len(args) == 2 and type(args[1]) is np.ndarray and tag_of(type(args[0])) == MODULE and scope.is_eager():
-            return _forward(function, *args)
+        elif is_forward and len(args) == 2 and type(args[1]) is np.ndarray and scope.is_eager():
+            return _forward(function, args[0], args[1])
         return _call(function, args, kwargs, numpy=True)
 
     return call
@@ -83,13 +84,15 @@ def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str,
 
 def _forward(function: Callable[..., Any], model: Any, x: np.ndarray) -> Any:
     """`model(x)`. Encoding one sample takes microseconds, so a repeat of the model's last call skips the cache."""
-    graph, signature = Graph.of(model), (function, x.shape, x.dtype, scope.training.value, scope.tracking.value)
+    graph, signature = Graph.of(model), (function, x.shape, x.dtype)
     known, shortcut = graph.memo.get(_forward, (None, None))
     if shortcut and known == signature:
         return shortcut(x)
     program, arguments, traces = _prepare(function, (model, x), {})
-    if graph.dtype is not None and known != signature and type(program) is Program:
-        graph.memo[_forward] = signature, program.shortcut(graph)
+    if graph.dtype is not None and known != signature and type(program) is Program and scope.tracking.value:
+        graph.memo[_forward] = signature, (shortcut := program.shortcut(graph))
+        if shortcut:
+            return shortcut(x)
     return program.run(arguments, traces, numpy=True)
 
 

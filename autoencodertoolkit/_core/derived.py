@@ -37,12 +37,13 @@ def derived(function: Function, model: Any, like: Sequence[Any]) -> Sequence[jax
     """
     graph = Graph.of(model)
     arrays, recorder = graph.arrays(), scope.recorder()
+    sources, results = graph.memo.get(function, ((), None))
+    if results is not None and all(map(operator.is_, map(operator.call, sources), arrays)):
+        return results
     if graph.trusted and all(isinstance(array, jax.Array) and not is_traced(array) for array in arrays):
-        sources, results = graph.memo.get(function, ((), None))
-        if results is None or not all(map(operator.is_, map(operator.call, sources), arrays)):
-            with jax.core.eval_context(), scope.entered(scope.Scope(None)):
-                results = call_for_jax(function, model)
-            graph.memo[function] = list(map(weakref.ref, arrays)), results
+        with jax.core.eval_context(), scope.entered(scope.Scope(None)):
+            results = call_for_jax(function, model)
+        graph.memo[function] = list(map(weakref.ref, arrays)), results
         return results
     if graph.trusted and recorder and set(map(id, recorder.arrays)).issuperset(map(id, arrays)):
         for index in (index for index, given in enumerate(recorder.models) if given is model):

@@ -50,9 +50,12 @@ def require_finite(arrays: Sequence[Any], name: str, *, implied: Sequence[Any] =
 def _check_changes(pairs: list[tuple[Any, Any]]) -> None:
     """In a vector or scalar an infinity may stay where it was, as the best loss so far does in an optax rule."""
     floats = [(old, new) for old, new in pairs if jnp.issubdtype(new.dtype, jnp.inexact)]
-    if floats:
-        flat = [new if new.ndim > 1 else jnp.where(new == old, 0, new) for old, new in floats]
-        require_finite(flat, "new value of a weight, a moment or a running statistic")
+    arrays = [new for _, new in floats if new.ndim > 1]
+    if vectors := [pair for pair in floats if pair[1].ndim <= 1]:
+        old, new = (jnp.hstack(side) for side in zip(*vectors, strict=True))
+        arrays.append(jnp.where(new == old, 0, new))
+    if arrays:
+        require_finite(arrays, "new value of a weight, a moment or a running statistic")
 
 
 def _require_same_structure(function: Any, before: Arguments, after: Arguments) -> None:

@@ -13,8 +13,8 @@ from . import fingerprint, internals, xla
 from .internals import Jaxpr
 from .structure import Structure
 
-BUDGET = 40_000
-"""The equations of all the compiled code that is kept. Each takes up to half a memory map, and Linux allows 65,530."""
+BUDGET = 30_000
+"""The equations of all the compiled code that is kept. Each takes about half a memory map, and Linux allows 65,530."""
 
 _lock = threading.Lock()
 _compiled: collections.deque[tuple["weakref.ref[Any]", int]] = collections.deque()

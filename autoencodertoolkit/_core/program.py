@@ -103,8 +103,10 @@ class Program:
         build = structure.builder(traced.result) if traced.result else None
         if build is None or len(self.used) <= len(graph.slots) or self._large:
             return None
+        if not all(atom.aval.ndim and isinstance(atom.aval.dtype, np.dtype) for atom in self.jaxpr.outvars):
+            return None
         run, holders, keys, dtype = self.executable.function(), graph.holders, graph.keys, graph.dtype
-        return lambda x: build([*map(to_numpy, run(*map(operator.getitem, holders, keys), np.asarray(x, dtype)))])
+        return lambda x: build([*map(np.array, run(*map(operator.getitem, holders, keys), np.asarray(x, dtype)))])
 
     def late_inputs(self, arguments: Arguments, traces: Sequence[SiteTrace]) -> list[Any]:
         """The floats, the constants of users' functions and fresh noise, for one run."""

@@ -92,7 +92,7 @@ def untrusted_classes(cls: type) -> list[type]:
 def untrusted_members(cls: type) -> dict[str, Any]:
     """The methods and properties of a module class that may change."""
     untrusted, members = untrusted_classes(cls), {}
-    for base in reversed(cls.__mro__):
+    for base in reversed(cls.__mro__) if untrusted else ():
         for name, member in vars(base).items():
             code = (callable(member) or hasattr(member, "__get__")) and not isinstance(member, type | Pure)
             ordinary = name == "__call__" or not (name.startswith("__") or name in field_names(cls))

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from .._core import trust
-from .._core.graph import dotted
+from .._core.graph import Graph, dotted
 from .._core.module import field_names, fields_of
 from ..Flux.optimiser_state import OptimiserState
 from ..Flux.outline import find
@@ -47,7 +47,10 @@ def of_value(value: Any, name: str) -> Settings:
 
 def of_model(model: Any) -> Settings:
     """All of a model but its arrays: its fields, and the methods that a user wrote."""
-    return dict(_fields(model, ()))
+    graph = Graph.of(model)
+    if not graph.trusted or of_model not in graph.memo:
+        graph.memo[of_model] = dict(_fields(model, ()))
+    return graph.memo[of_model]
 
 
 def of_optimiser(opt: OptimiserState) -> Settings:
