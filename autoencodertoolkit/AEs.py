@@ -4,11 +4,10 @@ from typing import Any
 
 from jaxtyping import Array, Float
 
-from ._core import checks
-from ._core.compiled import compiled
-from ._core.names import Options, Record, record
-from ._reexports import networks_in
-from .decoders import AbstractDeterministicDecoder
+from ._core.compilation.compiled import compiled
+from ._core.inputs import checks
+from ._core.inputs.names import Options, Record, record
+from .decoders import AbstractDeterministicDecoder, networks_in
 from .encoders import AbstractDeterministicEncoder, compose
 from .Flux.Losses import mse
 from .training import AbstractDeterministicAutoEncoder, Loss, Scalar, penalty, target, trainer

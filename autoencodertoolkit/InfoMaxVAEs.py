@@ -9,20 +9,20 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from ._core import checks, noise
-from ._core.compiled import compiled
-from ._core.names import Options, Record, record
+from ._core import noise
+from ._core.compilation.compiled import compiled
+from ._core.inputs import checks
+from ._core.inputs.names import Options, Record, record
 from ._core.noise import Key
-from ._networks import Network, check_sizes, stack, with_head
-from ._reexports import networks_in
-from .decoders import decoder_loglikelihood
+from .decoders import decoder_loglikelihood, networks_in
 from .encoders import encoder_kl
-from .Flux.activations import Activation
-from .Flux.containers import Chain, Layer, vcat
-from .Flux.dense import Dense
-from .Flux.initialisers import Initialiser, glorot_uniform
-from .Flux.optimiser_state import OptimiserState
+from .Flux.layers.activations import Activation
+from .Flux.layers.containers import Chain, Layer, vcat
+from .Flux.layers.dense import Dense
+from .Flux.layers.initialisers import Initialiser, glorot_uniform
+from .Flux.Optimisers.state import OptimiserState
 from .layers import Flatten
+from .layers.networks import Network, check_sizes, stack, with_head
 from .training import Batch, Loss, Scalar, loss_call, minimise, penalty, target, train
 from .VAEs import VAE, AbstractVAEVariant, elbo_terms
 

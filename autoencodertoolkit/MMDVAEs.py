@@ -5,12 +5,12 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from ._core import checks, noise
-from ._core.compiled import compiled
-from ._core.names import Options, Record, keywords
+from ._core import noise
+from ._core.compilation.compiled import compiled
+from ._core.inputs import checks
+from ._core.inputs.names import Options, Record, keywords
 from ._core.noise import Key
-from ._reexports import networks_in
-from .decoders import decoder_loglikelihood
+from .decoders import decoder_loglikelihood, networks_in
 from .encoders import encoder_kl
 from .training import Loss, Scalar, trainer
 from .utils._linalg import squared_distances

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ._core import checks, noise
-from ._core.arrays import Data, is_traced, like_data
+from ._core import noise
+from ._core.inputs import checks
+from ._core.inputs.arrays import Data, is_traced, like_data
 from ._core.noise import Key, replay
 
 __all__ = ["rand", "randn", "randperm", "replay", "sample", "seed_", "shuffle"]

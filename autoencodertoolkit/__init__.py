@@ -16,9 +16,9 @@ from . import (
     plots,
     utils,
 )
-from ._core.module import Module
-from ._core.names import record
-from ._core.trust import pure
+from ._core.inputs.names import record
+from ._core.mutation.module import Module
+from ._core.user_code.trust import pure
 from .decoders import (
     AbstractDecoder,
     AbstractDeterministicDecoder,

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from . import JLD2, Flux, HVAEs, InfoMaxVAEs, MMDVAEs, Random, RHVAEs, datasets, plots, utils
-from ._core.arrays import numbers
+from ._core.inputs.arrays import numbers
 from .decoders import BernoulliDecoder, Decoder, SimpleGaussianDecoder
 from .encoders import Encoder, JointGaussianLogEncoder
 from .fitting import History, fit

@@ -7,26 +7,28 @@ To write your own, subclass one of the abstract types. A Gaussian one only needs
 import abc
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from ._core import checks, scope
-from ._core.arrays import Data
-from ._core.compiled import compiled
-from ._core.module import Module
-from ._core.names import Options, Record, keywords, record, record_from
-from ._gaussian import log_density, log_spread, per_sample
-from ._networks import Network, check_sizes, stack, with_head, with_two_heads
+from . import encoders
+from ._core import scope
+from ._core.compilation.compiled import compiled
+from ._core.inputs import checks
+from ._core.inputs.arrays import Data
+from ._core.inputs.names import Options, Record, keywords, record, record_from
+from ._core.mutation.module import Module
 from .encoders import sample_of
 from .Flux import Losses
-from .Flux.activations import Activation, identity
-from .Flux.containers import Chain, Layer
-from .Flux.initialisers import Initialiser, glorot_uniform
+from .Flux.layers.activations import Activation, identity
+from .Flux.layers.containers import Chain, Layer
+from .Flux.layers.initialisers import Initialiser, glorot_uniform
 from .layers import ActivationOverDims, Reshape
+from .layers.networks import Network, check_sizes, stack, with_head, with_two_heads
+from .utils._gaussian import log_density, log_spread, per_sample
 
 Latent = Float[Array, "latent *batch"]
 PerSample = Float[Array, " *batch"]
@@ -274,6 +276,18 @@ def decoder_loglikelihood(
 def _loglikelihood(x: Array, z: Array, decoder: AbstractVariationalDecoder, output: Record, **options: Any) -> Array:
     checks.instance(decoder, AbstractVariationalDecoder, "decoder")
     return decoder.loglikelihood(x, z, record_from(decoder(z)) if output is None else output, **options)
+
+
+def networks_in(module: str) -> Callable[[str], Any]:
+    """The `__getattr__` by which a model's module answers, as in Julia, to `VAEs.BernoulliDecoder` and its like."""
+
+    def find(name: str) -> Any:
+        known = vars(encoders) if name.endswith("Encoder") else globals() if name.endswith("Decoder") else {}
+        if name not in known:
+            raise AttributeError(f"module {module!r} has no attribute {name!r}")
+        return known[name]
+
+    return find
 
 
 def _branch(

@@ -14,16 +14,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from . import _gaussian
-from ._core import checks, noise
-from ._core.arrays import Data
-from ._core.compiled import compiled
-from ._core.module import Module
-from ._core.names import Options, Record, record, record_from
-from ._networks import Network, check_sizes, stack, with_head, with_two_heads
-from .Flux.activations import Activation
-from .Flux.containers import Layer
-from .Flux.initialisers import Initialiser, glorot_uniform
+from ._core import noise
+from ._core.compilation.compiled import compiled
+from ._core.inputs import checks
+from ._core.inputs.arrays import Data
+from ._core.inputs.names import Options, Record, record, record_from
+from ._core.mutation.module import Module
+from .Flux.layers.activations import Activation
+from .Flux.layers.containers import Layer
+from .Flux.layers.initialisers import Initialiser, glorot_uniform
+from .layers.networks import Network, check_sizes, stack, with_head, with_two_heads
+from .utils import _gaussian
 
 
 @functools.singledispatch

@@ -11,11 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from ._core import checks, noise, scope
-from ._core.arrays import Data, numbers
-from ._core.compiled import compiled
-from ._core.graph import Graph
-from ._core.names import Record, record, record_from
+from ._core import noise, scope
+from ._core.compilation.compiled import compiled
+from ._core.inputs import checks
+from ._core.inputs.arrays import Data, numbers
+from ._core.inputs.names import Record, record, record_from
+from ._core.mutation.graph import Graph
 from ._core.noise import Key
 from .decoders import decoder_loglikelihood
 from .encoders import AbstractEncoder, encoder_kl, encoder_logposterior, spherical_logprior

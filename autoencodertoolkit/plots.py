@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 import numpy as np
 
-from ._core import checks
-from ._core.arrays import Data, numbers
+from ._core.inputs import checks
+from ._core.inputs.arrays import Data, numbers
 from .diffgeo.bulk import metric_of
 from .distributions import latent_size
 from .evaluation import encode, first_of, part_of

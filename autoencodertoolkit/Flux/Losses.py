@@ -13,10 +13,10 @@ import numpy as np
 import optax
 from jaxtyping import Array
 
-from .._core import checks
-from .._core.arrays import Data
-from .._core.compiled import compiled
-from .activations import logsoftmax
+from .._core.compilation.compiled import compiled
+from .._core.inputs import checks
+from .._core.inputs.arrays import Data
+from .layers.activations import logsoftmax
 
 F = TypeVar("F", bound=Callable[..., Any])
 Aggregate = Callable[[Array], Array]

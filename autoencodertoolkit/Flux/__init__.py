@@ -1,7 +1,11 @@
 """The parts of Flux 0.14 that autoencoder scripts use, with Julia's shapes and numbers."""
 
 from . import Losses, Optimisers, Train
-from .activations import (
+from .data.observations import DataLoader, getobs, numobs, splitobs
+from .data.onehot import onecold, onehot, onehotbatch
+from .devices import cpu, f32, f64, gpu
+from .gradients import gradient, withgradient
+from .layers.activations import (
     celu,
     elu,
     gelu,
@@ -30,13 +34,10 @@ from .activations import (
     tanhshrink,
     trelu,
 )
-from .containers import Chain, Parallel, SkipConnection, flatten, hcat, vcat
-from .convolution import Conv, ConvTranspose, SamePad
-from .data import DataLoader, getobs, numobs, onecold, onehot, onehotbatch, splitobs
-from .dense import Dense, Scale
-from .devices import cpu, f32, f64, gpu
-from .gradients import gradient, withgradient
-from .initialisers import (
+from .layers.containers import Chain, Parallel, SkipConnection, flatten, hcat, vcat
+from .layers.convolution import Conv, ConvTranspose, SamePad
+from .layers.dense import Dense, Scale
+from .layers.initialisers import (
     glorot_normal,
     glorot_uniform,
     kaiming_normal,
@@ -47,6 +48,16 @@ from .initialisers import (
     randn32,
     truncated_normal,
     zeros32,
+)
+from .layers.normalisation import BatchNorm, Dropout, LayerNorm, normalise, testmode_, trainmode_
+from .layers.resampling import (
+    AdaptiveMaxPool,
+    AdaptiveMeanPool,
+    GlobalMaxPool,
+    GlobalMeanPool,
+    MaxPool,
+    MeanPool,
+    Upsample,
 )
 from .loading import loadmodel_, state
 from .Losses import (
@@ -60,9 +71,7 @@ from .Losses import (
     mse,
     msle,
 )
-from .normalisation import BatchNorm, Dropout, LayerNorm, normalise, testmode_, trainmode_
-from .resampling import AdaptiveMaxPool, AdaptiveMeanPool, GlobalMaxPool, GlobalMeanPool, MaxPool, MeanPool, Upsample
-from .rules import (
+from .Optimisers.rules import (
     AccumGrad,
     AdaBelief,
     AdaDelta,

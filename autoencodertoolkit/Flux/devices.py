@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core.arrays import as_float, numbers
-from .._core.graph import Graph
+from .._core.inputs.arrays import as_float, numbers
+from .._core.mutation.graph import Graph
 
 M = TypeVar("M")
 

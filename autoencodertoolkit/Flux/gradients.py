@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._core import checks, structure
-from .._core.arrays import as_float
-from .._core.autodiff import value_and_gradient
-from .._core.compiled import call_for_jax, compiled
-from .._core.graph import Graph
-from .._core.names import Record, record
-from .._core.trust import is_plain
-from .Train import Box
+from .._core.compilation.compiled import call_for_jax, compiled
+from .._core.inputs import checks
+from .._core.inputs.arrays import as_float
+from .._core.inputs.names import Record, record
+from .._core.mutation import structure
+from .._core.mutation.autodiff import value_and_gradient
+from .._core.mutation.graph import Graph
+from .._core.user_code.trust import is_plain
+from .Optimisers.update import Box
 
 
 def withgradient(f: Callable[..., Any], *args: Any) -> Record:

@@ -9,10 +9,11 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from .._core import checks, scope
-from .._core.graph import Graph, Path, assign, dotted
-from .._core.module import replacement
-from .optimiser_state import OptimiserState
+from .._core import scope
+from .._core.inputs import checks
+from .._core.mutation.graph import Graph, Path, assign, dotted
+from .._core.mutation.module import replacement
+from .Optimisers.state import OptimiserState
 from .outline import children, find, outline
 
 M = TypeVar("M")

@@ -5,10 +5,10 @@ from typing import Any
 
 import equinox as eqx
 
-from .._core import structure
-from .._core.graph import Path
-from .._core.module import field_names
-from .._core.names import ascii_name, record_from
+from .._core.inputs.names import ascii_name, record_from
+from .._core.mutation import structure
+from .._core.mutation.graph import Path
+from .._core.mutation.module import field_names
 
 
 def outline(node: Any, leaf: Callable[[Any], Any]) -> Any:

@@ -29,7 +29,7 @@ def load(path: str | os.PathLike[str], *keys: str) -> Any:
         JLD2Error: If the file is damaged, too new or not JLD2, or a requested entry cannot be rebuilt.
         KeyError: If it has no such entry.
     """
-    from ._loading import read  # Here, so that importing the package does not import h5py.
+    from ._loading import read
 
     if not all(isinstance(key, str) for key in keys):
         raise TypeError(f"the name of an entry must be a string, got {keys}")

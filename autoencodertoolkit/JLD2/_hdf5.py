@@ -19,7 +19,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from .._core.arrays import aligned_copy, aligned_empty
+from .._core.inputs.arrays import aligned_copy, aligned_empty
 from ._format import HEADER_SIZE, JLD2Error
 
 _DECOMPRESSORS: dict[int, Any] = {1: zlib.decompressobj, 307: bz2.BZ2Decompressor}

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._core.names import record_from
+from .._core.inputs.names import record_from
 from ._format import checked_count
 
 _BASE_62 = string.digits + string.ascii_uppercase + string.ascii_lowercase

@@ -7,9 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._core.module import Module, blank, fields_of
-from .._core.names import ascii_keys, record_from
-from ..Flux.optimiser_state import Leaf, OptimiserState
+from .._core.inputs.names import ascii_keys, record_from
+from .._core.mutation.module import Module, blank, fields_of
+from ..Flux.Optimisers.state import Leaf, OptimiserState
 from ..RHVAEs import RHVAE
 from ..RHVAEs.storage import checksum
 from . import _julia, _table

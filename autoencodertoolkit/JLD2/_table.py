@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from .. import Flux
-from .._core.module import Module
-from ..Flux.activations import ELEMENTWISE
-from ..Flux.rules import AbstractRule
+from .._core.mutation.module import Module
+from ..Flux.layers.activations import ELEMENTWISE
+from ..Flux.Optimisers.rules import AbstractRule
 
 _JAX_ACTIVATIONS = "celu elu gelu leaky_relu log_sigmoid mish relu relu6 selu sigmoid silu softplus"
 

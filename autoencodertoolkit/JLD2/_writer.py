@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from h5py import h5a, h5d, h5g, h5p, h5s, h5t
 
-from ..Flux.optimiser_state import Leaf, OptimiserState
+from ..Flux.Optimisers.state import Leaf, OptimiserState
 from . import _table
 from ._format import HEADER_SIZE, SIGNATURE, VERSION, link_name
 

@@ -1,7 +1,7 @@
 """The Riemannian Hamiltonian VAE (Chadebec, Mantoux & Allassonnière 2020), which learns a latent metric."""
 
-from .._hamiltonian import null_tempering, quadratic_tempering
-from .._reexports import networks_in
+from ..decoders import networks_in
+from ..HVAEs.flow import null_tempering, quadratic_tempering
 from .leapfrog import (
     _leapfrog_first_step,
     _leapfrog_second_step,

@@ -8,8 +8,8 @@ import jax
 from jaxtyping import Array
 
 from .._core import scope
-from .._hamiltonian import Potential
 from ..decoders import Latent, PerSample
+from ..HVAEs.flow import Potential
 from ..training import Loss
 from ..utils._gradients import gradient
 from ..utils._linalg import slogdet

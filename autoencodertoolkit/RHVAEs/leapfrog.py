@@ -14,14 +14,15 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
-from .. import _hamiltonian as flow
-from .._core import checks, noise
-from .._core.compiled import compiled
-from .._core.names import Options, Record, ascii_name, options_of, record
+from .._core import noise
+from .._core.compilation.compiled import compiled
+from .._core.inputs import checks
+from .._core.inputs.names import Options, Record, ascii_name, options_of, record
 from .._core.noise import Key
-from .._hamiltonian import BETA0, EPSILON, STEPS_K, Potential, quadratic_tempering
 from ..decoders import Latent, PerSample, decoder_loglikelihood
 from ..encoders import spherical_logprior
+from ..HVAEs import flow
+from ..HVAEs.flow import BETA0, EPSILON, STEPS_K, Potential, quadratic_tempering
 from ..training import Loss
 from ..utils._linalg import sample_MvNormalCanon, slogdet
 from .dynamics import Dynamics, ExactDynamics, Geometry, State

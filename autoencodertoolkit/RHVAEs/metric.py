@@ -8,17 +8,17 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core import checks
-from .._core.blocks import in_blocks
-from .._core.compiled import compiled
-from .._core.names import record, record_from
-from .._gaussian import LOG_2PI
-from .._networks import Network, check_sizes, head, stack
+from .._core.compilation.compiled import compiled
+from .._core.inputs import checks
+from .._core.inputs.names import record, record_from
 from ..decoders import Latent, PerSample
-from ..Flux.activations import Activation
-from ..Flux.containers import Layer
-from ..Flux.initialisers import Initialiser, glorot_uniform
+from ..Flux.layers.activations import Activation
+from ..Flux.layers.containers import Layer
+from ..Flux.layers.initialisers import Initialiser, glorot_uniform
+from ..layers.networks import Network, check_sizes, head, stack
+from ..utils._blocks import in_blocks
 from ..utils._factorise import Matrices, inverse
+from ..utils._gaussian import LOG_2PI
 from ..utils._linalg import squared_distances, vec_mat_vec_batched, vec_to_ltri
 
 _WEIGHTS_AT_ONCE = 2**18  # a block of them stays in the processor's cache

@@ -5,14 +5,15 @@ from typing import Any
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .. import _hamiltonian as flow
-from .._core import checks, noise
-from .._core.compiled import compiled
-from .._core.names import Options, Record, record, record_from
+from .._core import noise
+from .._core.compilation.compiled import compiled
+from .._core.inputs import checks
+from .._core.inputs.names import Options, Record, record, record_from
 from .._core.noise import Key
-from .._hamiltonian import BETA0, ONES, STEPS_K, quadratic_tempering
 from ..decoders import PerSample, decoder_loglikelihood
 from ..encoders import spherical_logprior
+from ..HVAEs import flow
+from ..HVAEs.flow import BETA0, ONES, STEPS_K, quadratic_tempering
 from ..training import Loss, Scalar, penalty, target, trainer
 from ..VAEs import reparameterize
 from .leapfrog import energy_of, system, tempered

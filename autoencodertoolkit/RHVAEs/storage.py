@@ -9,13 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core import checks, scope
-from .._core.arrays import Data, is_traced, parameter
-from .._core.compiled import compiled
-from .._core.derived import derived
-from .._core.graph import Graph
-from .._core.module import fields_of, replacement
-from .._core.names import Options, Record, ascii_keys, options_of, record, record_from
+from .._core import scope
+from .._core.compilation.compiled import compiled
+from .._core.compilation.derived import derived
+from .._core.inputs import checks
+from .._core.inputs.arrays import Data, is_traced, parameter
+from .._core.inputs.names import Options, Record, ascii_keys, options_of, record, record_from
+from .._core.mutation.graph import Graph
+from .._core.mutation.module import fields_of, replacement
 from ..utils._linalg import gram
 from ..VAEs import VAE, AbstractVAEVariant
 from .metric import MetricChain

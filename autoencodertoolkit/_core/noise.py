@@ -17,8 +17,9 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Int, PRNGKeyArray
 
-from . import checks, scope
-from .arrays import Data, numbers
+from . import scope
+from .inputs import checks
+from .inputs.arrays import Data, numbers
 
 Key = PRNGKeyArray | None
 

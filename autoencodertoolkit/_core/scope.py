@@ -15,7 +15,7 @@ from jax.extend.core import find_top_trace
 from jax.extend.core import get_opaque_trace_state as trace_state
 from jaxtyping import Array, Bool
 
-from .arrays import is_traced
+from .inputs.arrays import is_traced
 
 with jax.core.eval_context():
     _EAGER = find_top_trace(())

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core import checks, scope
-from .._core.arrays import Data, parameter
-from .._core.compiled import compiled
-from .._core.graph import Graph
-from ..Flux.containers import Layer
+from .._core import scope
+from .._core.compilation.compiled import compiled
+from .._core.inputs import checks
+from .._core.inputs.arrays import Data, parameter
+from .._core.mutation.graph import Graph
+from ..Flux.layers.containers import Layer
 from ..RHVAEs import RHVAE, metric_tensor
 from ..training import AbstractModel, Loss, Scalar, trainer
 from ..utils._gradients import difference_step

@@ -14,14 +14,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core import checks, scope
-from .._core.blocks import in_blocks
-from .._core.compiled import compiled
-from .._core.names import Record, record
+from .._core import scope
+from .._core.compilation.compiled import compiled
+from .._core.inputs import checks
+from .._core.inputs.names import Record, record
 from ..decoders import Latent
 from ..RHVAEs import RHVAE, metric_tensor
 from ..RHVAEs.metric import parameters_of
 from ..training import AbstractAutoEncoder
+from ..utils._blocks import in_blocks
 from ..utils._factorise import inverse
 from ..utils._linalg import times, vec_mat_vec_batched
 from .pullback import check_manifold, embedding, pullback_metric

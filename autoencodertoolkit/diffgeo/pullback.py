@@ -7,14 +7,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core import checks, scope
-from .._core.blocks import in_blocks
-from .._core.compiled import compiled
-from .._core.names import record_from
+from .._core import scope
+from .._core.compilation.compiled import compiled
+from .._core.inputs import checks
+from .._core.inputs.names import record_from
 from ..decoders import AbstractDecoder, AbstractGaussianDecoder, AbstractVariationalDecoder, Latent
 from ..encoders import AbstractEncoder
-from ..Flux.containers import flatten
+from ..Flux.layers.containers import flatten
 from ..training import AbstractAutoEncoder
+from ..utils._blocks import in_blocks
 
 _TANGENTS_AT_ONCE = 2048
 

@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from .. import Random
-from .._core import checks
-from .._core.arrays import as_float, numbers
-from ..Flux.data import DataLoader, numobs, sample_major
+from .._core.inputs import checks
+from .._core.inputs.arrays import as_float, numbers
+from ..Flux.data.observations import DataLoader, numobs, sample_major
 from .settings import Settings, digest
 
 _MOST_STEPS = 256

@@ -11,9 +11,9 @@ import numpy as np
 
 from .. import JLD2
 from .._core import noise
-from .._core.arrays import storable
-from .._core.graph import Graph, dotted
-from .._core.names import record
+from .._core.inputs.arrays import storable
+from .._core.inputs.names import record
+from .._core.mutation.graph import Graph, dotted
 from ..Flux.outline import find, outline
 from . import settings
 from .history import History

@@ -11,10 +11,11 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from .._core import checks, noise
-from .._core.arrays import beside
-from .._core.graph import Graph, assign
-from .._core.repeat import spread
+from .._core import noise
+from .._core.compilation.repeat import spread
+from .._core.inputs import checks
+from .._core.inputs.arrays import beside
+from .._core.mutation.graph import Graph, assign
 from .checkpoints import Checkpoint
 from .run import Run
 

@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from .._core import checks, noise, scope
-from .._core.compiled import compiled
-from .._core.graph import Graph
-from .._core.names import Options, keywords
-from .._core.repeat import repeat
-from .._core.tracing import Floats
-from .._diagnosis import explained
-from ..Flux.Train import check_state, is_rule, setup
+from .._core import noise, scope
+from .._core.compilation.compiled import compiled
+from .._core.compilation.repeat import repeat
+from .._core.compilation.tracing import Floats
+from .._core.inputs import checks
+from .._core.inputs.names import Options, keywords
+from .._core.mutation.graph import Graph
+from ..Flux.Optimisers.update import check_state, is_rule, setup
 from ..training import AbstractModel, Loss, loss_call, take_step
+from ..training.diagnosis import explained
 from . import devices as hosts
 from .batches import Batches
 from .checkpoints import Checkpoint

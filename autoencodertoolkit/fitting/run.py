@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from .._core.graph import Graph, assign, dotted
-from .._core.module import replacement
-from ..Flux.optimiser_state import OptimiserState
+from .._core.mutation.graph import Graph, assign, dotted
+from .._core.mutation.module import replacement
+from ..Flux.Optimisers.state import OptimiserState
 from . import settings
 from .batches import Batches
 from .history import History

@@ -14,13 +14,13 @@ import equinox as eqx
 import jax
 import numpy as np
 
-from .._core import trust
-from .._core.graph import Graph, dotted
-from .._core.module import field_names, fields_of
-from ..Flux.optimiser_state import OptimiserState
+from .._core.mutation.graph import Graph, dotted
+from .._core.mutation.module import field_names, fields_of
+from .._core.user_code import trust
+from ..Flux.Optimisers.rules import AbstractRule
+from ..Flux.Optimisers.state import OptimiserState
+from ..Flux.Optimisers.store import Parameter
 from ..Flux.outline import find
-from ..Flux.rules import AbstractRule
-from ..Flux.store import Parameter
 
 Settings = dict[str, str]
 

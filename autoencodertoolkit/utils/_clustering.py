@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int, Shaped
 
-from autoencodertoolkit._core import checks
-from autoencodertoolkit._core.arrays import Data, numbers
-from autoencodertoolkit._core.noise import Key, generator
+from .._core.inputs import checks
+from .._core.inputs.arrays import Data, numbers
+from .._core.noise import Key, generator
 
 Metric = str | Callable[[np.ndarray, np.ndarray], float]
 Centroids = Shaped[np.ndarray, "*features centroids"]

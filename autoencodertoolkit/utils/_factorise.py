@@ -15,7 +15,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from .._core.blocks import in_blocks
+from ._blocks import in_blocks
 
 Matrices = Float[Array, "n n *batch"]
 Entries = dict[tuple[int, int], Array]

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core import checks, noise, scope
-from .._core.arrays import Data, as_float, float_type, like_data
-from .._core.compiled import compiled
+from .._core import noise, scope
+from .._core.compilation.compiled import compiled
+from .._core.inputs import checks
+from .._core.inputs.arrays import Data, as_float, float_type, like_data
 from .._core.noise import Key
 
 

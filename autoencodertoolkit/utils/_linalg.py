@@ -5,8 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from .._core import checks, noise, scope
-from .._core.compiled import compiled
+from .._core import noise, scope
+from .._core.compilation.compiled import compiled
+from .._core.inputs import checks
 from .._core.noise import Key
 from ._factorise import UNROLLED, Matrices, cholesky, inverse, logdet, stacked, total
 

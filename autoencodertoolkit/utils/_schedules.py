@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._core import checks
-from .._core.names import julia_keywords
+from .._core.inputs import checks
+from .._core.inputs.names import julia_keywords
 
 
 def step_scheduler(epoch: int, epoch_change: Sequence[int], learning_rates: Sequence[float]) -> float:

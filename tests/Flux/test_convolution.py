@@ -11,7 +11,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from jax import lax
 
-from autoencodertoolkit.Flux._convolution import conv, conv_transpose
+from autoencodertoolkit._cpu.convolution import conv, conv_transpose
 
 
 def identity(y):

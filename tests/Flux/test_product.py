@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from autoencodertoolkit import Random
-from autoencodertoolkit.Flux._product import product
+from autoencodertoolkit._cpu.product import product
 
 TRANSFORMS = {
     "value": lambda loss, w, x: loss(w, x),

@@ -9,7 +9,7 @@ import pytest
 
 import autoencodertoolkit as AET
 from autoencodertoolkit import Flux, InfoMaxVAEs, VAEs
-from autoencodertoolkit._core import compiled, executables
+from autoencodertoolkit._core.compilation import compiled, executables
 from tests.support import FAMILIES, assert_same, batch, compilations, make_ae, make_vae
 
 

@@ -13,7 +13,8 @@ import pytest
 
 import autoencodertoolkit as AET
 from autoencodertoolkit import AEs, Flux, HVAEs, VAEs
-from autoencodertoolkit._core import compiled, xla
+from autoencodertoolkit._core.compilation import compiled
+from autoencodertoolkit._cpu import xla
 from autoencodertoolkit.training import take_step
 from tests.support import FAMILIES, SIZES, assert_same, batch, compilations, make_ae, make_vae
 

@@ -15,7 +15,7 @@ import pytest
 
 import autoencodertoolkit as AET
 from autoencodertoolkit import AEs, Flux, Random, RHVAEs, VAEs
-from autoencodertoolkit._core.arrays import aligned_empty
+from autoencodertoolkit._core.inputs.arrays import aligned_empty
 from autoencodertoolkit.Flux import Chain, Dense
 from tests.support import FAMILIES, SIZES, arrays, assert_same, batch, differs, make_ae, make_rhvae, make_vae, unchanged
 

@@ -1,0 +1,1 @@
+"""What Flux takes from MLUtils.jl and OneHotArrays.jl."""

@@ -1,0 +1,1 @@
+"""Flux's layers, with their activations and initialisers."""

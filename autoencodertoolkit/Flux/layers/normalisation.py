@@ -1,0 +1,202 @@
+"""Normalisation and dropout, and the switches between training and test mode."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from ..._core import noise, scope
+from ..._core.compilation.compiled import compiled
+from ..._core.inputs import checks
+from ..._core.inputs.names import julia_keywords
+from ..._core.mutation.module import Module, fields_of
+from ..._core.noise import Key
+from .activations import Activation, identity, is_elementwise
+from .dense import Scale, call_summary
+from .initialisers import Initialiser, initial, ones32, zeros32
+
+M = TypeVar("M")
+
+
+class _Switched(Module):
+    """A layer that is active under `train_` and `Flux.gradient`, unless `active` says otherwise."""
+
+    active: eqx.AbstractVar[bool | None]
+
+    def _is_active(self) -> bool:
+        return scope.training.value if self.active is None else self.active
+
+
+class BatchNorm(_Switched):
+    """λ(γ·(x - µ) / √(σ² + ϵ) + β) for each channel, which is the last axis but one (Ioffe & Szegedy 2015).
+
+    In training µ and σ² are those of the batch, and move the running statistics by `momentum`.
+    Elsewhere they are the running statistics.
+    """
+
+    lambda_: Activation = eqx.field(static=True)
+    beta: Any
+    gamma: Any
+    mu: Any
+    sigma2: Any
+    epsilon: float = eqx.field(static=True)
+    momentum: float = eqx.field(static=True)
+    affine: bool = eqx.field(static=True)
+    track_stats: bool = eqx.field(static=True)
+    active: bool | None = eqx.field(static=True)
+    chs: int = eqx.field(static=True)
+
+    untrained = ("mu", "sigma2")
+
+    @julia_keywords
+    def __init__(
+        self, chs: int, lambda_: Activation = identity, *, initbeta: Initialiser = zeros32,
+        initgamma: Initialiser = ones32, affine: bool = True, track_stats: bool = True, active: bool | None = None,
+        eps: float = 1e-5, momentum: float = 0.1,
+    ) -> None:  # fmt: skip
+        checks.function(lambda_, "lambda_")
+        self.chs, self.lambda_ = checks.integer(chs, "chs"), lambda_
+        self.beta, self.gamma = (initial(init, self.chs) if affine else None for init in (initbeta, initgamma))
+        self.mu, self.sigma2 = (initial(init, self.chs) if track_stats else None for init in (zeros32, ones32))
+        self.epsilon, self.momentum = float(eps), float(momentum)
+        self.affine, self.track_stats, self.active = affine, track_stats, active
+
+    @compiled
+    def __call__(self, x: Float[Array, "*spatial chs batch"]) -> Float[Array, "*spatial chs batch"]:
+        if x.shape[-2:-1] != (self.chs,):
+            hint = checks.transpose_hint(x.shape, self.chs)
+            raise ValueError(f"{self.summary()} expects x of shape (..., {self.chs}, batch), got {x.shape}.{hint}")
+        x = jnp.moveaxis(x, -1, batch := _batch_axis(x))
+        if self._is_active() or not self.track_stats:
+            mu, sigma2 = self._batch_statistics(x.reshape(-1, self.chs) if batch == 0 else x, batch)
+        else:
+            mu, sigma2 = lax.stop_gradient((self.mu, self.sigma2))
+        gamma, beta = (self.gamma, self.beta) if self.affine else (1, jnp.zeros_like(mu))
+        mu, scale, beta = (jnp.expand_dims(v, batch) for v in (mu, gamma * lax.rsqrt(sigma2 + self.epsilon), beta))
+        y = (x - mu) * scale + beta
+        if is_elementwise(self.lambda_):
+            return jnp.moveaxis(self.lambda_(y), batch, -1)
+        return self.lambda_(jnp.moveaxis(y, batch, -1))
+
+    def _batch_statistics(self, matrix: Array, axis: int) -> tuple[Array, Array]:
+        n = matrix.shape[axis]
+        if n < 2 and self.track_stats:
+            raise ValueError(
+                f"{self.summary()} needs at least 2 values of each channel in training, got {n}. "
+                "Drop a last batch of one sample with partial=False."
+            )
+        mu = matrix.mean(axis)
+        sigma2 = jnp.square(matrix - jnp.expand_dims(mu, axis)).mean(axis)
+        if self.track_stats and scope.tracking.value:
+            scope.require_assignable(fields_of(self), "a BatchNorm's running statistics", anywhere=True)
+            self.mu += self.momentum * (mu - self.mu)
+            self.sigma2 += self.momentum * (sigma2 * (n / (n - 1)) - self.sigma2)
+        return mu, sigma2
+
+    def summary(self) -> str:
+        return call_summary(self, self.chs, sigma=self.lambda_, active=self.active)
+
+
+class LayerNorm(Module):
+    """Standardises each sample over its leading axes, then scales: `LayerNorm(8, relu)`, `LayerNorm((4, 4))`.
+
+    As in Flux 0.14, ϵ is added to the standard deviation, not to the variance.
+    """
+
+    lambda_: Activation = eqx.field(static=True)
+    diag: Any
+    epsilon: float = eqx.field(static=True)
+    size: tuple[int, ...] = eqx.field(static=True)
+    affine: bool = eqx.field(static=True)
+
+    @julia_keywords
+    def __init__(self, *size: Any, lambda_: Activation = identity, affine: bool = True, eps: float = 1e-5) -> None:
+        *sizes, self.lambda_ = size if callable(size[-1]) else (*size, lambda_)
+        self.size = tuple(checks.integer(n, "size") for n in (sizes[0] if isinstance(sizes[0], tuple) else sizes))
+        self.diag = Scale(*self.size, self.lambda_) if affine else None
+        self.epsilon, self.affine = float(eps), affine
+
+    @compiled
+    def __call__(self, x: Array) -> Array:
+        if x.shape[: len(self.size)] != self.size:
+            hint = checks.transpose_hint(x.shape, self.size[0])
+            raise ValueError(f"{self.summary()} expects x whose shape starts with {self.size}, got {x.shape}.{hint}")
+        y = normalise(x, dims=range(1, len(self.size) + 1), eps=self.epsilon)
+        return self.diag(y) if self.affine else self.lambda_(y)
+
+    def summary(self) -> str:
+        return call_summary(self, *self.size, sigma=self.lambda_)
+
+
+@compiled
+def normalise(x: Array, *, dims: int | Sequence[int] | None = None, eps: float = 1e-5) -> Array:
+    """(x - mean) / (std + eps) over the 1-based axes `dims`, by default the last."""
+    axes = _axes(x.ndim if dims is None else dims, x.ndim)
+    centred = x - x.mean(axes, keepdims=True)
+    variance = jnp.square(centred).mean(axes, keepdims=True)
+    # The square root has no derivative at zero, which a constant sample reaches.
+    std = jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
+    return centred / (std + eps)
+
+
+class Dropout(_Switched):
+    """In training, zeroes each element with probability `p` and divides the others by 1 - p.
+
+    With `dims`, the choice varies only along those 1-based axes: `dims=3` drops whole channels of images.
+    """
+
+    p: float = eqx.field(static=True)
+    dims: int | tuple[int, ...] | None = eqx.field(static=True)
+    active: bool | None = eqx.field(static=True)
+
+    def __init__(self, p: float, *, dims: int | tuple[int, ...] | None = None, active: bool | None = None) -> None:
+        if not 0 <= p <= 1:
+            raise ValueError(f"p must be between 0 and 1, got {p}")
+        self.p, self.dims, self.active = float(p), dims, active
+
+    @compiled
+    def __call__(self, x: Array, *, key: Key = None) -> Array:
+        if not self._is_active() or self.p == 0:
+            return x
+        axes = range(x.ndim) if self.dims is None else _axes(self.dims, x.ndim)
+        shape, batch = [size if axis in axes else 1 for axis, size in enumerate(x.shape)], _batch_axis(x)
+        shape = [shape[-1], *shape[:-1]] if batch == 0 else shape
+        # Random bits cost more than the rest of the layer, so each element gets only 16.
+        size, threshold = math.prod(shape), round(self.p * 2**16)
+        with noise.using(key):
+            bits = jax.random.bits(noise.fresh_key(), (-(-size // 2),), jnp.uint32)
+        kept = jnp.concatenate([bits >> 16, bits & 0xFFFF])[:size].reshape(shape) >= threshold
+        scaled = jnp.moveaxis(x, -1, batch) * (1 / (1 - self.p) if self.p < 1 else 0)
+        return jnp.moveaxis(jnp.where(kept, scaled, 0), batch, -1)
+
+    def summary(self) -> str:
+        return call_summary(self, self.p, dims=self.dims, active=self.active)
+
+
+def testmode_(model: M, mode: bool | str | None = True) -> M:
+    """Makes every `BatchNorm` and `Dropout` inactive. False makes them active, and "auto" restores the default."""
+    if mode not in (True, False, None, "auto"):
+        raise ValueError(f'mode must be True, False or "auto", got {checks.describe(mode)}')
+    for layer in jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, _Switched)):
+        if isinstance(layer, _Switched):
+            layer.active = not mode if isinstance(mode, bool) else None
+    return model
+
+
+def trainmode_(model: M, mode: bool | str | None = True) -> M:
+    """The opposite of `testmode_`."""
+    return testmode_(model, not mode if isinstance(mode, bool) else mode)
+
+
+def _batch_axis(x: Array) -> int:
+    """Where the neighbouring layers keep the batch, so that no transpose is left: `Dense` last, `Conv` first."""
+    return -1 if x.ndim == 2 else 0
+
+
+def _axes(dims: int | Sequence[int], ndim: int) -> tuple[int, ...]:
+    return tuple(checks.axis(dim, ndim) for dim in (dims if isinstance(dims, Sequence) else [dims]))

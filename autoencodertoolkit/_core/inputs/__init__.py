@@ -1,0 +1,1 @@
+"""What users pass: checks, conversion to arrays, and Julia's spellings."""

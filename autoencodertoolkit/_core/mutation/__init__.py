@@ -1,0 +1,1 @@
+"""Models that change in place, and where they keep their arrays."""

@@ -1,0 +1,120 @@
+"""`Module`: an Equinox module that changes in place, as a Flux model does."""
+
+import dataclasses
+import functools
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from .. import scope
+from ..inputs.arrays import as_float, beside, is_traced
+from ..inputs.names import ascii_name
+from .printing import format_model
+
+M = TypeVar("M")
+_lookup = object.__getattribute__
+
+
+class Edits:
+    """A token that is replaced when any model changes its structure, so that one comparison shows there was none."""
+
+    latest = object()
+
+
+class Module(eqx.Module):
+    """The base of every layer and model: an `equinox.Module` whose fields can be assigned.
+
+    Assigning to an array checks the shape and keeps the dtype. Fields answer to Julia's spelling too.
+
+    Attributes:
+        untrained: Fields that no optimiser touches, such as running statistics.
+        auxiliary: Untrained fields that `Flux.state` leaves out too.
+    """
+
+    __slots__ = ("_graph",)  # the cached walk of this module
+    untrained: ClassVar[tuple[str, ...]] = ()
+    auxiliary: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, *, init: bool = False, **kwargs: Any) -> None:
+        """`class Child(Parent, init=False)` tells type checkers that the constructor is inherited."""
+        super().__init_subclass__(**kwargs)
+
+    def summary(self) -> str | None:
+        """One line that stands for this module in a printed model, or None to list its fields."""
+        return None
+
+    def __repr__(self) -> str:
+        return format_model(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return blank, (type(self),), self.__dict__
+
+    def __setstate__(self, fields: dict[str, Any]) -> None:
+        fields_of(self).update(fields)
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattribute__(self, name: str) -> Any:
+            """Only methods go through Equinox, which takes far longer to look up a field."""
+            if name in (fields := _lookup(self, "__dict__")):
+                return fields[name]
+            if name == "__class__":  # which each `isinstance` asks for
+                return type(self)
+            return super().__getattribute__(name)
+
+        def __getattr__(self, name: str) -> Any:
+            if (field := ascii_name(name)) not in fields_of(self):
+                raise AttributeError(f"{type(self).__name__} has no field {name!r}", name=name, obj=self)
+            return getattr(self, field)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        fields, declared = fields_of(self), field_names(type(self))
+        field = name if name in declared or name.startswith("__") else ascii_name(name)
+        if field not in declared and not name.startswith("__"):
+            raise AttributeError(f"{type(self).__name__} has no field {name!r}, only {tuple(declared)}")
+        if existed := field in fields:
+            scope.require_assignable(fields, f"{type(self).__name__}.{field}")
+        if isinstance(old := fields.get(field), jax.Array):
+            fields[field] = replacement(old, value, f"{type(self).__name__}.{field}")
+            return
+        fields[field] = jax.device_put(value.copy()) if isinstance(value, np.ndarray) else value
+        if existed:
+            Edits.latest = object()
+
+
+class Bookkeeping(Module):
+    """A module that holds no weights, with plain methods: Equinox takes longer to bind one than a small step runs."""
+
+    __getattribute__ = object.__getattribute__
+
+
+def fields_of(module: Any) -> dict[str, Any]:
+    """The live fields of a module, read without marking its arrays as handed out."""
+    return _lookup(module, "__dict__")
+
+
+@functools.lru_cache(maxsize=1024)
+def field_names(cls: Any) -> tuple[str, ...]:
+    """The declared fields of a module type, in order."""
+    return tuple(field.name for field in dataclasses.fields(cls))
+
+
+def blank(cls: type[M], /, **fields: Any) -> M:
+    """A module with the given fields, made without running its constructor."""
+    module = object.__new__(cls)
+    fields_of(module).update(fields)
+    return module
+
+
+def replacement(old: jax.Array, value: Any, argument: str) -> jax.Array:
+    """`value` as the successor of a model's array: of its shape and dtype, and on its devices."""
+    new = as_float(value, old.dtype, argument)
+    if new.shape != old.shape:
+        raise ValueError(f"{argument} must have shape {old.shape}, got {new.shape}")
+    if is_traced(old):
+        return new if isinstance(new, jax.Array) else jax.numpy.asarray(new)
+    if is_traced(new):
+        raise scope.closed_over(argument)
+    return beside(new, old)

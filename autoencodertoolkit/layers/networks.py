@@ -1,0 +1,83 @@
+"""What encoders, decoders and the other small networks share: two constructors, and dense stacks."""
+
+import inspect
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .._core.inputs import checks
+from .._core.inputs.names import ascii_keys
+from .._core.mutation.module import Module, field_names
+from ..Flux.layers.activations import Activation
+from ..Flux.layers.containers import Chain, Layer
+from ..Flux.layers.dense import Dense
+from ..Flux.layers.initialisers import Initialiser
+
+
+class Network(Module):
+    """A module whose fields are layers. It is made from those layers, or from sizes by `from_sizes`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        kwargs, names = ascii_keys(kwargs), field_names(type(self))
+        if isinstance(args[0], int | float | np.number | list | tuple) if args else "n_latent" in kwargs:
+            args, kwargs = self.from_sizes(*args, **kwargs), {}
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        try:
+            layers = inspect.Signature([inspect.Parameter(name, kind) for name in names]).bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{type(self).__name__} takes sizes or the layers {tuple(names)}: {error}") from None
+        for name, layer in layers.arguments.items():
+            checks.function(layer, name)
+            setattr(self, name, layer)
+
+    @staticmethod
+    def from_sizes(*args: Any, **kwargs: Any) -> tuple[Layer, ...]:
+        """The layers that the constructor makes when it is given sizes."""
+        raise NotImplementedError
+
+
+def stack(n_in: int, neurons: Sequence[int], activations: Sequence[Activation], init: Initialiser, name: str) -> Chain:
+    """Dense layers with the given widths. `name` is how the two lists' arguments start."""
+    for values, argument in ((neurons, f"{name}_neurons"), (activations, f"{name}_activation")):
+        checks.instance(values, Sequence | np.ndarray, argument, "a list")
+    if len(neurons) != len(activations) or not len(neurons):
+        raise ValueError(
+            f"{name}_neurons and {name}_activation must have one entry for each layer, and at least one, "
+            f"got {len(neurons)} and {len(activations)}"
+        )
+    sizes = [n_in, *(checks.integer(size, f"each of {name}_neurons") for size in neurons)]
+    for activation in activations:
+        checks.function(activation, f"each of {name}_activation")
+    return Chain(
+        *(Dense(pair, sigma, init=init) for pair, sigma in zip(itertools.pairwise(sizes), activations, strict=True))
+    )
+
+
+def head(trunk: Chain, n_out: int, activation: Activation, init: Initialiser) -> Dense:
+    """A dense layer that follows a `stack`."""
+    return Dense(len(trunk[-1].weight), n_out, activation, init=init)
+
+
+def with_head(trunk: Chain, n_out: int, activation: Activation, init: Initialiser) -> Chain:
+    """A `stack` with one more layer."""
+    return Chain(*trunk, head(trunk, n_out, activation, init))
+
+
+def with_two_heads(
+    trunk: Chain, n_out: int, activation: Activation | Sequence[Activation], init: Initialiser, argument: str
+) -> tuple[Chain, Dense, Dense]:
+    """A `stack`, and heads for a mean and a spread, with one activation for both or one each."""
+    pair: Sequence[Any] = activation if isinstance(activation, list | tuple) else (activation, activation)
+    if len(pair) != 2:
+        raise ValueError(f"{argument} must be one function or a list of two, got {len(pair)}")
+    for function in pair:
+        checks.function(function, argument)
+    return trunk, head(trunk, n_out, pair[0], init), head(trunk, n_out, pair[1], init)
+
+
+def check_sizes(n_input: int, n_latent: int) -> None:
+    """Requires the two sizes that every network starts with."""
+    checks.integer(n_input, "n_input")
+    checks.integer(n_latent, "n_latent")
