@@ -33,7 +33,8 @@ def point():
     ],
 )
 def test_an_hvae_stands_for_its_decoder_and_that_decoders_output(name, takes_rho, options):
-    hvae, function, args = HVAEs.HVAE(make_vae()), getattr(HVAEs, name), point()[: 2 + takes_rho]
+    hvae = HVAEs.HVAE(make_vae(), exact_dynamics=False)
+    function, args = getattr(HVAEs, name), point()[: 2 + takes_rho]
     expected, decoder, args = function(*args, hvae, **options), hvae.vae.decoder, column(args)
     assert_one_sample(function(*args, decoder, decoder(args[1]), **options), expected)
 
@@ -50,7 +51,8 @@ def test_an_hvae_stands_for_its_decoder_and_that_decoders_output(name, takes_rho
     ],
 )
 def test_an_rhvae_stands_for_its_metric_and_its_decoder(name, options):
-    rhvae, function, args = make_rhvae(), getattr(RHVAEs, name), point()[: 2 if "tempering" in name else 3]
+    rhvae = make_rhvae(exact_dynamics=False)
+    function, args = getattr(RHVAEs, name), point()[: 2 if "tempering" in name else 3]
     RHVAEs.update_metric_(rhvae)
     expected, decoder, args = function(*args, rhvae, **options), rhvae.vae.decoder, column(args)
     Ginv, metric = RHVAEs.G_inv(args[1], rhvae), [RHVAEs.update_metric(rhvae)] * name.startswith("general")

@@ -116,8 +116,9 @@ def test_gradient_options_are_a_dict_that_is_merged_over_the_defaults():
     def logprior(z):
         return 3 * AET.spherical_logprior(z)
 
-    x, z, rho, rhvae = batch(), Random.randn(LATENT, 8), Random.randn(LATENT, 8), make_rhvae()
-    end = HVAEs.leapfrog_step(x, z, rho, HVAEs.HVAE(rhvae.vae), ϵ=0.2, grad_U_kwargs={"latent_logprior": logprior})[0]
+    x, z, rho, rhvae = batch(), Random.randn(LATENT, 8), Random.randn(LATENT, 8), make_rhvae(exact_dynamics=False)
+    hvae = HVAEs.HVAE(rhvae.vae, exact_dynamics=False)
+    end = HVAEs.leapfrog_step(x, z, rho, hvae, ϵ=0.2, grad_U_kwargs={"latent_logprior": logprior})[0]
     np.testing.assert_allclose(end, z + 0.2 * (rho - 0.3 * z), atol=1e-6)
     options = {"position_logprior": logprior, "adtype": "finite"}
     kicked = RHVAEs._leapfrog_third_step(x, z, rho, rhvae, ϵ=0.2, grad_H_kwargs=options)

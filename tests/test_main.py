@@ -108,7 +108,7 @@ def test_a_bad_command_line_gets_a_short_error(arguments, message, capsys):
         (np.full((2, 9), np.nan), "18 entries that are NaN or Inf"),
         (np.full((2, 9), "a"), "real numbers"),
         (np.full((2, 9), None), "a .npy file of numbers"),
-        (np.ones(9, [("a", float), ("b", float)]), "an axis of features"),
+        (np.ones(9, [("a", float), ("b", float)]), "real numbers"),
     ],
 )
 def test_a_bad_array_gets_a_short_error(x, message, capsys):

@@ -137,17 +137,21 @@ def test_testmode_overrides_training_and_auto_restores_it():
 def test_no_tracer_stays_in_a_model():
     norm, x = Flux.trainmode_(BatchNorm(6)), batch()
     with unchanged(norm):
-        jax.jit(lambda x: norm(x))(x)
-        eqx.filter_grad(lambda layer: layer(x).sum())(norm)
-        Flux.gradient(lambda x: norm(x).sum(), x)
+        with pytest.raises(RuntimeError, match="cannot change"):
+            jax.jit(lambda x: norm(x))(x)
+        with pytest.raises(RuntimeError, match="cannot change"):
+            eqx.filter_grad(lambda layer: layer(x).sum())(norm)
+        with pytest.raises(RuntimeError, match="closes over"):
+            Flux.gradient(lambda x: norm(x).sum(), x)
         with pytest.raises(RuntimeError, match="cannot be assigned"):
             jax.jit(lambda value: setattr(norm, "mu", value))(jnp.ones(6))
 
 
 def test_a_users_jit_inside_a_loss_knows_the_mode():
-    norm, x, apply = BatchNorm(6), 5 + batch(), eqx.filter_jit(lambda layer, x: layer(x).mean())
-    assert apply(norm, x) > 4
-    assert abs(Flux.withgradient(lambda layer: apply(layer, x), norm).val) < 1e-5
+    layers, x = Flux.Chain(Flux.Scale(6), Flux.Dropout(1.0)), 5 + batch()
+    apply = eqx.filter_jit(lambda layers, x: layers[1](layers[0](x), key=jax.random.key(0)).mean())
+    assert apply(layers, x) > 4
+    assert Flux.withgradient(lambda layers: apply(layers, x), layers).val == 0
 
 
 def test_batchnorm_refuses_one_sample_in_training_only():

@@ -52,7 +52,7 @@ def pack(tree: Any, put: Callable[[np.ndarray], Array]) -> tuple[Any, tuple[Buff
     leaves, structure = jax.tree.flatten(tree)
     scalars_first = sorted(range(len(leaves)), key=lambda index: np.ndim(leaves[index]) > 0)
     placed = {index: place(leaves[index]) for index in scalars_first}
-    places = structure.unflatten(placed[index] for index in range(len(leaves)))
+    places = jax.tree.unflatten(structure, (placed[index] for index in range(len(leaves))))
     return places, tuple(Buffer(put(np.concatenate(parts) if len(parts) > 1 else parts[0])) for parts in pieces)
 
 

@@ -38,7 +38,7 @@ def numbers(value: Data, argument: str) -> np.ndarray:
         array = array.astype(float) if array.dtype == object else array
     except (TypeError, ValueError) as error:
         raise ValueError(f"{argument} must be a rectangular array of numbers: {error}") from None
-    if array.dtype.kind in "cmMSU":
+    if array.dtype.kind in "cmMSU" or array.dtype.names:
         raise TypeError(f"{argument} must hold real numbers, got dtype {array.dtype}")
     return array
 
