@@ -52,7 +52,7 @@ class Rebuilder:
         name = _julia.short_name(struct.type)
         if name in _table.FUNCTIONS:
             return _table.FUNCTIONS[name]
-        if name not in _BUILDERS and name not in _table.classes():
+        if name not in _BUILDERS and name not in _table.CLASSES:
             raise JLD2Error(
                 f"it holds a Julia value of type {_julia.full_name(struct.type)}, which has no counterpart "
                 "here. If that is part of a model, build the model in Python and load its weights with "
@@ -64,15 +64,15 @@ class Rebuilder:
         return _BUILDERS[name](**fields) if name in _BUILDERS else self._module(name, ascii_keys(fields))
 
     def _module(self, name: str, fields: dict[str, Any]) -> Module:
-        cls = _table.classes()[name]
+        cls = _table.CLASSES[name]
         declared = {field.name: field.default for field in dataclasses.fields(cls)}
         fields = declared | {field: self._field(value) for field, value in fields.items()}
-        if cls is RHVAE:
+        if unmarked := cls is RHVAE and fields["given_for"] is dataclasses.MISSING:
             fields["given_for"] = None
         if wrong := [k for k, value in fields.items() if value is dataclasses.MISSING or k not in declared]:
             raise JLD2Error(f"its {name} differs from ours in the fields {wrong}. Use its model_state instead")
         module = blank(cls, **fields)
-        if isinstance(module, RHVAE):
+        if unmarked:
             fields_of(module)["given_for"] = checksum(module)
         if self._from_julia and any(isinstance(value, jax.Array) for value in fields.values()):
             # Julia stores a copy of a layer wherever it is used. Only its arrays show that it is one layer.

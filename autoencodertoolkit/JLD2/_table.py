@@ -1,17 +1,81 @@
-"""The only classes and functions that a file can name."""
+"""The only classes and functions that a file can name. Files keep these names, so none may change."""
 
-import functools
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+import autoencodertoolkit as AET
+
 from .. import Flux
-from .._core.mutation.module import Module
 from ..Flux.layers.activations import ELEMENTWISE
-from ..Flux.Optimisers.rules import AbstractRule
+
+CLASSES: dict[str, type] = {
+    "Optimisers.AccumGrad": Flux.AccumGrad,
+    "Optimisers.AdaBelief": Flux.AdaBelief,
+    "Optimisers.AdaDelta": Flux.AdaDelta,
+    "Optimisers.AdaGrad": Flux.AdaGrad,
+    "Optimisers.AdaMax": Flux.AdaMax,
+    "Optimisers.Adam": Flux.Adam,
+    "Optimisers.AMSGrad": Flux.AMSGrad,
+    "Optimisers.ClipGrad": Flux.ClipGrad,
+    "Optimisers.ClipNorm": Flux.ClipNorm,
+    "Optimisers.Descent": Flux.Descent,
+    "Optimisers.Lion": Flux.Lion,
+    "Optimisers.Momentum": Flux.Momentum,
+    "Optimisers.NAdam": Flux.NAdam,
+    "Optimisers.Nesterov": Flux.Nesterov,
+    "Optimisers.OAdam": Flux.OAdam,
+    "Optimisers.OptimiserChain": Flux.OptimiserChain,
+    "Optimisers.RAdam": Flux.RAdam,
+    "Optimisers.RMSProp": Flux.RMSProp,
+    "Optimisers.Rprop": Flux.Rprop,
+    "Optimisers.SignDecay": Flux.SignDecay,
+    "Optimisers.WeightDecay": Flux.WeightDecay,
+    "Flux.AdaptiveMaxPool": Flux.AdaptiveMaxPool,
+    "Flux.AdaptiveMeanPool": Flux.AdaptiveMeanPool,
+    "Flux.BatchNorm": Flux.BatchNorm,
+    "Flux.Chain": Flux.Chain,
+    "Flux.Conv": Flux.Conv,
+    "Flux.ConvTranspose": Flux.ConvTranspose,
+    "Flux.Dense": Flux.Dense,
+    "Flux.Dropout": Flux.Dropout,
+    "Flux.GlobalMaxPool": Flux.GlobalMaxPool,
+    "Flux.GlobalMeanPool": Flux.GlobalMeanPool,
+    "Flux.LayerNorm": Flux.LayerNorm,
+    "Flux.MaxPool": Flux.MaxPool,
+    "Flux.MeanPool": Flux.MeanPool,
+    "Flux.Parallel": Flux.Parallel,
+    "Flux.Scale": Flux.Scale,
+    "Flux.SkipConnection": Flux.SkipConnection,
+    "Flux.Upsample": Flux.Upsample,
+    "AutoEncoderToolkit.ActivationOverDims": AET.ActivationOverDims,
+    "AutoEncoderToolkit.Flatten": AET.Flatten,
+    "AutoEncoderToolkit.Reshape": AET.Reshape,
+    "AutoEncoderToolkit.Encoder": AET.Encoder,
+    "AutoEncoderToolkit.JointGaussianEncoder": AET.JointGaussianEncoder,
+    "AutoEncoderToolkit.JointGaussianLogEncoder": AET.JointGaussianLogEncoder,
+    "AutoEncoderToolkit.BernoulliDecoder": AET.BernoulliDecoder,
+    "AutoEncoderToolkit.CategoricalDecoder": AET.CategoricalDecoder,
+    "AutoEncoderToolkit.Decoder": AET.Decoder,
+    "AutoEncoderToolkit.JointGaussianDecoder": AET.JointGaussianDecoder,
+    "AutoEncoderToolkit.JointGaussianLogDecoder": AET.JointGaussianLogDecoder,
+    "AutoEncoderToolkit.SimpleGaussianDecoder": AET.SimpleGaussianDecoder,
+    "AutoEncoderToolkit.SplitGaussianDecoder": AET.SplitGaussianDecoder,
+    "AutoEncoderToolkit.SplitGaussianLogDecoder": AET.SplitGaussianLogDecoder,
+    "AutoEncoderToolkit.AE": AET.AEs.AE,
+    "AutoEncoderToolkit.VAE": AET.VAE,
+    "AutoEncoderToolkit.MMDVAE": AET.MMDVAEs.MMDVAE,
+    "AutoEncoderToolkit.InfoMaxVAE": AET.InfoMaxVAE,
+    "AutoEncoderToolkit.MutualInfoChain": AET.InfoMaxVAEs.MutualInfoChain,
+    "AutoEncoderToolkit.HVAE": AET.HVAEs.HVAE,
+    "AutoEncoderToolkit.RHVAE": AET.RHVAEs.RHVAE,
+    "AutoEncoderToolkit.MetricChain": AET.RHVAEs.MetricChain,
+    "AutoEncoderToolkit.NeuralGeodesic": AET.diffgeo.NeuralGeodesics.NeuralGeodesic,
+    # Classes that Julia lacks go by their module and name here, such as "priors.Mixture".
+}
 
 _JAX_ACTIVATIONS = "celu elu gelu leaky_relu log_sigmoid mish relu relu6 selu sigmoid silu softplus"
 
@@ -38,28 +102,10 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"jax.#{name}": getattr(jax.nn, name) for name in [*_JAX_ACTIVATIONS.split(), "tanh"]},
 }
 
-
-@functools.cache
-def classes() -> dict[str, type[Module]]:
-    """This package's public layers, models and rules, by their Julia package and name."""
-    return {f"{package}.{cls.__name__}": cls for cls in _below(Module) if (package := _package(cls))}
+_CLASS_NAMES = {cls: name for name, cls in CLASSES.items()}
+_FUNCTION_NAMES = {id(function): name for name, function in reversed(FUNCTIONS.items())}  # The first name wins.
 
 
 def name_of(value: Any) -> str | None:
-    """The name in the table of a module's class, or of a function."""
-    wanted, table = (type(value), classes()) if isinstance(value, Module) else (value, FUNCTIONS)
-    return next((name for name, known in table.items() if known is wanted), None)
-
-
-def _below(cls: type[Module]) -> Iterator[type[Module]]:
-    for subclass in cls.__subclasses__():
-        yield subclass
-        yield from _below(subclass)
-
-
-def _package(cls: type[Module]) -> str | None:
-    if cls.__module__.startswith(Flux.__name__):
-        exported = vars(Flux).get(cls.__name__) is cls
-        return ("Optimisers" if issubclass(cls, AbstractRule) else "Flux") if exported else None
-    ours = cls.__module__.startswith("autoencodertoolkit.") and "._" not in f"{cls.__module__}.{cls.__name__}"
-    return "AutoEncoderToolkit" if ours and not cls.__name__.startswith("Abstract") else None
+    """The name in the table of a value's class, or of a function."""
+    return _CLASS_NAMES.get(type(value)) or _FUNCTION_NAMES.get(id(value))

@@ -138,8 +138,7 @@ def _described(value: Any, path: str) -> tuple[str | None, dict[str, Any] | np.n
             except TypeError:
                 raise TypeError(f"cannot save {path!r}: it holds an optax transformation. {_ADVICE}") from None
     if name := _table.name_of(value):
-        fields = () if name in _table.FUNCTIONS else vars(value)
-        return name, {field: getattr(value, field) for field in fields if field != "given_for"}
+        return name, {} if name in _table.FUNCTIONS else dict(vars(value))
     what = getattr(value, "__qualname__", None) or f"of type {type(value).__qualname__}"
     advice = "Save np.asarray of it instead" if hasattr(type(value), "__array__") else _ADVICE
     raise TypeError(f"cannot save {path!r} ({what}): a file holds no code, only the package's types. {advice}")

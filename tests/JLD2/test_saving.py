@@ -37,7 +37,7 @@ RULES = [
     Flux.OptimiserChain(Flux.ClipNorm(), Flux.Adam())
     if cls is Flux.OptimiserChain
     else cls(*[2][: cls is Flux.AccumGrad])
-    for name, cls in _table.classes().items()
+    for name, cls in _table.CLASSES.items()
     if name.startswith("Optimisers.")
 ]
 
