@@ -9,6 +9,7 @@ from . import (
     MMDVAEs,
     Random,
     RHVAEs,
+    StatsBase,
     VAEs,
     datasets,
     diffgeo,
@@ -73,7 +74,7 @@ __all__ = [
     "Encoder", "Flatten", "Flux", "HVAEs", "History", "InfoMaxVAE", "InfoMaxVAEs", "JointGaussianDecoder",
     "JointGaussianEncoder", "JointGaussianLogDecoder", "JointGaussianLogEncoder", "MMDVAEs", "Module",
     "RHVAEs", "Random", "Reshape", "SimpleGaussianDecoder", "SplitGaussianDecoder", "SplitGaussianLogDecoder",
-    "VAEs", "datasets", "decoder_loglikelihood", "diffgeo", "distribution", "encoder_kl",
+    "StatsBase", "VAEs", "datasets", "decoder_loglikelihood", "diffgeo", "distribution", "encoder_kl",
     "encoder_logposterior", "evaluation", "fit", "plots", "pure", "record", "sample", "spherical_logprior",
     "train_", "utils",
 ]  # fmt: skip
