@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
@@ -14,6 +13,7 @@ from ._core.compilation.compiled import compiled
 from ._core.inputs import checks
 from ._core.inputs.names import Options, Record, record
 from ._core.noise import Key
+from ._core.stream.generator import Stream
 from .decoders import decoder_loglikelihood, networks_in
 from .encoders import encoder_kl
 from .Flux.layers.activations import Activation
@@ -110,7 +110,7 @@ def shuffle_latent(
         return z
     with noise.using(key):
         n = z.shape[-1]
-        return z[..., noise.permutation(n) if seed is None else np.random.default_rng(seed).permutation(n)]
+        return z[..., noise.shuffle(n) if seed is None else _seeded_order(n, seed)]
 
 
 @compiled
@@ -203,6 +203,10 @@ def train_(
     of_vae = loss_call(infomaxvae, infomaxloss_function, infomaxloss_kwargs, "infomaxloss_kwargs")
     of_critic = loss_call(infomaxvae, miloss_function, miloss_kwargs, "miloss_kwargs")
     return train(infomaxvae, args, (*of_vae, *of_critic), verbose, loss_return, key)
+
+
+def _seeded_order(n: int, seed: int) -> Any:
+    return Stream(checks.integer(seed, "seed", least=0)).shuffle((n,))
 
 
 def _information(mi: MutualInfoChain, x: Array, z: Array, seed: int | None) -> Scalar:

@@ -77,7 +77,7 @@ def reparameterize(
         mu: The mean, or an encoder.
         sigma: log σ, or σ if `log` is false, or the encoder's output.
         log: Whether `sigma` is a logarithm.
-        T: The type of the noise, if it is not that of `mu`.
+        T: The type in which the noise is drawn, by default float32.
         key: Fixes the noise, in place of the global stream.
     """
     with noise.using(key):
@@ -85,7 +85,8 @@ def reparameterize(
             return mu.sample(record_from(sigma, "encoder_output"))
         checks.instance(mu, Array, "mu", "an array or a variational encoder")
         checks.same_shape(mu=mu, sigma=sigma)
-        return mu + (jnp.exp(sigma) if log else sigma) * noise.normal(mu.shape, T or mu.dtype)
+        epsilon = noise.latent_normal(mu.shape, mu.dtype) if T is None else noise.normal(mu.shape, T)
+        return mu + (jnp.exp(sigma) if log else sigma) * epsilon
 
 
 def elbo_terms(

@@ -27,7 +27,7 @@ from .Flux.layers.activations import Activation, identity
 from .Flux.layers.containers import Chain, Layer
 from .Flux.layers.initialisers import Initialiser, glorot_uniform
 from .layers import ActivationOverDims, Reshape
-from .layers.networks import Network, check_sizes, stack, with_head, with_two_heads
+from .layers.networks import Network, check_sizes, ends_first, stack, with_head, with_two_heads
 from .utils._gaussian import log_density, log_spread, per_sample
 
 Latent = Float[Array, "latent *batch"]
@@ -94,12 +94,21 @@ class _ChainDecoder(Network, init=False):
     ) -> tuple[Chain]:  # fmt: skip
         """Dense hidden layers of the given widths and activations, then one to the `n_input` features."""
         check_sizes(n_input, n_latent)
-        trunk = stack(n_latent, decoder_neurons, decoder_activation, init, "decoder")
-        return (with_head(trunk, n_input, output_activation, init),)
+        return (ends_first(n_latent, decoder_neurons, decoder_activation, n_input, output_activation, init, "decoder"),)
 
 
 class Decoder(_ChainDecoder, AbstractDeterministicDecoder, init=False):
     """A deterministic decoder: `Decoder(chain)`, or the arguments of `from_sizes`."""
+
+    @staticmethod
+    def from_sizes(
+        n_input: int, n_latent: int, decoder_neurons: Sequence[int], decoder_activation: Sequence[Activation],
+        output_activation: Activation, *, init: Initialiser = glorot_uniform,
+    ) -> tuple[Chain]:  # fmt: skip
+        """Dense hidden layers of the given widths and activations, then one to the `n_input` features."""
+        check_sizes(n_input, n_latent)
+        trunk = stack(n_latent, decoder_neurons, decoder_activation, init, "decoder")
+        return (with_head(trunk, n_input, output_activation, init),)
 
     @compiled
     def __call__(self, z: Latent) -> Array:

@@ -72,7 +72,7 @@ class AbstractGaussianEncoder(AbstractVariationalEncoder):
         raise NotImplementedError(f"{type(self).__name__} must define spread(self, output)")
 
     def sample(self, output: Record) -> Float[Array, "latent *batch"]:
-        return output.mu + self.spread(output)[0] * noise.normal(output.mu.shape, output.mu.dtype)
+        return output.mu + self.spread(output)[0] * noise.latent_normal(output.mu.shape, output.mu.dtype)
 
     def logposterior(self, z: Float[Array, "latent *batch"], output: Record) -> Float[Array, " *batch"]:
         checks.same_shape(mu=output.mu, z=z)

@@ -112,8 +112,8 @@ def _keys(key: Key) -> Iterator[Key]:
     """A new key for each batch, or None for each if the noise comes from the global stream."""
     if key is None:
         return itertools.repeat(None)
-    rng = noise.generator(key)
-    return (jax.random.key(rng.integers(2**31)) for _ in itertools.count())
+    stream = noise.generator(key)
+    return (jax.random.key(stream.integers((), 2**31)) for _ in itertools.count())
 
 
 def _in_batches(model: Any, function: Callable[[Data], Any], x: Data, batchsize: int) -> Any:

@@ -37,7 +37,7 @@ FAMILIES = {
 
 
 def batch(n=8):
-    return Random.randn(FEATURES, n)
+    return Random.randn(np.float32, FEATURES, n)
 
 
 def arrays(tree):

@@ -55,7 +55,7 @@ def test_forms_that_raise_in_julia_work():
         np.testing.assert_allclose(np.sum(decoder(Random.randn(LATENT, n)).p, 0), np.ones((2, n)), rtol=1e-6)
         assert decoder(Random.randn(LATENT, n)).p.shape == (3, 2, n)
 
-    z = Random.randn(LATENT, 8)
+    z = Random.randn(np.float32, LATENT, 8)
     assert InfoMaxVAEs.MutualInfoChain([3, 2], *SIZES[1:])(Random.randn(3, 2, 8), z).shape == (8,)
     first, second = (np.asarray(InfoMaxVAEs.shuffle_latent(z, seed=1)) for _ in range(2))
     np.testing.assert_array_equal(first, second)

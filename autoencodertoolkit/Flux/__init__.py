@@ -1,7 +1,7 @@
 """The parts of Flux 0.14 that autoencoder scripts use, with Julia's shapes and numbers."""
 
 from . import Losses, Optimisers, Train
-from .data.observations import DataLoader, getobs, numobs, splitobs
+from .data.observations import DataLoader, getobs, numobs, shuffleobs, splitobs
 from .data.onehot import onecold, onehot, onehotbatch
 from .devices import cpu, f32, f64, gpu
 from .gradients import gradient, withgradient
@@ -37,6 +37,7 @@ from .layers.activations import (
 from .layers.containers import Chain, Parallel, SkipConnection, flatten, hcat, vcat
 from .layers.convolution import Conv, ConvTranspose, SamePad
 from .layers.dense import Dense, Scale
+from .layers.dropout import AlphaDropout, Dropout, dropout
 from .layers.initialisers import (
     glorot_normal,
     glorot_uniform,
@@ -46,10 +47,11 @@ from .layers.initialisers import (
     orthogonal,
     rand32,
     randn32,
+    sparse_init,
     truncated_normal,
     zeros32,
 )
-from .layers.normalisation import BatchNorm, Dropout, LayerNorm, normalise, testmode_, trainmode_
+from .layers.normalisation import BatchNorm, LayerNorm, normalise, testmode_, trainmode_
 from .layers.resampling import (
     AdaptiveMaxPool,
     AdaptiveMeanPool,
@@ -101,17 +103,17 @@ from .Train import adjust_, freeze_, setup, thaw_, update_
 
 __all__ = [
     "AMSGrad", "AccumGrad", "AdaBelief", "AdaDelta", "AdaGrad", "AdaMax", "Adam", "AdamW", "AdaptiveMaxPool",
-    "AdaptiveMeanPool", "BatchNorm", "Chain", "ClipGrad", "ClipNorm", "Conv", "ConvTranspose", "DataLoader",
-    "Dense", "Descent", "Dropout", "GlobalMaxPool", "GlobalMeanPool", "LayerNorm", "Lion", "Losses",
-    "MaxPool", "MeanPool", "Momentum", "NAdam", "Nesterov", "OAdam", "OptimiserChain", "Optimisers",
+    "AdaptiveMeanPool", "AlphaDropout", "BatchNorm", "Chain", "ClipGrad", "ClipNorm", "Conv", "ConvTranspose",
+    "DataLoader", "Dense", "Descent", "Dropout", "GlobalMaxPool", "GlobalMeanPool", "LayerNorm", "Lion",
+    "Losses", "MaxPool", "MeanPool", "Momentum", "NAdam", "Nesterov", "OAdam", "OptimiserChain", "Optimisers",
     "Parallel", "RAdam", "RMSProp", "Rprop", "SamePad", "Scale", "SignDecay", "SkipConnection", "Train",
-    "Upsample", "WeightDecay", "adjust_", "binarycrossentropy", "celu", "cpu", "crossentropy", "elu", "f32",
-    "f64", "flatten", "freeze_", "gelu", "getobs", "glorot_normal", "glorot_uniform", "gpu", "gradient",
+    "Upsample", "WeightDecay", "adjust_", "binarycrossentropy", "celu", "cpu", "crossentropy", "dropout", "elu",
+    "f32", "f64", "flatten", "freeze_", "gelu", "getobs", "glorot_normal", "glorot_uniform", "gpu", "gradient",
     "hardsigmoid", "hardswish", "hardtanh", "hcat", "huber_loss", "identity", "kaiming_normal",
-    "kaiming_uniform", "kldivergence", "leakyrelu", "lisht", "loadmodel_", "logcosh",
-    "logitbinarycrossentropy", "logitcrossentropy", "logsigmoid", "logsoftmax", "mae", "mish", "mse", "msle",
-    "normalise", "numobs", "onecold", "onehot", "onehotbatch", "ones32", "orthogonal", "rand32", "randn32",
-    "relu", "relu6", "selu", "setup", "sigmoid", "sigmoid_fast", "softmax", "softplus", "softshrink",
-    "softsign", "splitobs", "state", "swish", "tanh", "tanh_fast", "tanhshrink", "testmode_", "thaw_",
+    "kaiming_uniform", "kldivergence", "leakyrelu", "lisht", "loadmodel_", "logcosh", "logitbinarycrossentropy",
+    "logitcrossentropy", "logsigmoid", "logsoftmax", "mae", "mish", "mse", "msle", "normalise", "numobs",
+    "onecold", "onehot", "onehotbatch", "ones32", "orthogonal", "rand32", "randn32", "relu", "relu6", "selu",
+    "setup", "shuffleobs", "sigmoid", "sigmoid_fast", "softmax", "softplus", "softshrink", "softsign",
+    "sparse_init", "splitobs", "state", "swish", "tanh", "tanh_fast", "tanhshrink", "testmode_", "thaw_",
     "trainmode_", "trelu", "truncated_normal", "update_", "vcat", "withgradient", "zeros32",
 ]  # fmt: skip

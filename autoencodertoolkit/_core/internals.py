@@ -6,6 +6,7 @@ What only makes a program faster is optional: without it the program is the same
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -89,6 +90,11 @@ def _library_rules() -> list[Any]:
 def is_jit_disabled() -> bool:
     """Whether this is inside `jax.disable_jit`."""
     return jax.config.jax_disable_jit  # type: ignore[attr-defined]
+
+
+def has_started() -> bool:
+    """Whether JAX is known to have set up its devices."""
+    return bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None))
 
 
 def current_trace() -> Callable[[], Any]:

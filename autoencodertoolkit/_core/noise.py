@@ -7,7 +7,9 @@ and `Random.replay`, and a run is the same on any number of devices.
 import contextlib
 import contextvars
 import itertools
+import math
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
@@ -17,16 +19,19 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Int, PRNGKeyArray
 
+from .._cpu import lanes, xla
 from . import scope
 from .inputs import checks
 from .inputs.arrays import Data, numbers
+from .stream.generator import Stream
 
 Key = PRNGKeyArray | None
 
-_stream = np.random.default_rng()
+_global = Stream(None)
+_current = contextvars.ContextVar("stream", default=_global)
 _forks = [0]
-_current = contextvars.ContextVar("stream", default=_stream)
 _replayed: contextvars.ContextVar[Iterator[np.ndarray] | None] = contextvars.ContextVar("replayed", default=None)
+_REPLAYED = {"normal": "normal", "permutation": "permutation", "shuffle": "permutation"}
 _REPEATS = (
     "cannot draw from the global random stream under your own jit, vmap, scan or grad, "
     "where every run would repeat the same noise: pass key=jax.random.key(...)"
@@ -34,20 +39,25 @@ _REPEATS = (
 
 
 class Draw(NamedTuple):
-    """A request for noise."""
+    """A request for noise: `getattr(stream, kind)(shape, *arguments)`, which arrives in `dtype`."""
 
-    kind: Literal["normal", "uniform", "permutation", "bits"]
+    kind: Literal["normal", "uniform", "integers", "subset", "permutation", "shuffle", "words", "restart"]
     shape: tuple[int, ...]
     dtype: np.dtype
+    arguments: tuple[Any, ...] = ()
 
     def fetch(self, *_: Any) -> Any:
         return draw(self)
 
 
-def seed(value: int | list[int] | None) -> None:
-    """Restarts the stream."""
-    _stream.bit_generator.state = np.random.PCG64(value).state
-    _forks[0] = 0
+def seed(value: int | None, julia: str) -> None:
+    """Restarts the current stream. Inside a trace that happens on each run, in its turn among the draws."""
+    if not scope.is_eager():
+        draw(Draw("restart", (0,), np.dtype(np.uint32), (value, julia)))
+        return
+    _current.get().seed(value, julia)
+    if _current.get() is _global:
+        _forks[0] = 0
 
 
 def _count_fork() -> None:
@@ -55,8 +65,11 @@ def _count_fork() -> None:
 
 
 def _branch_off() -> None:
-    """Gives a forked process a stream of its own, which a seed in its parent still fixes."""
-    seed([*position().tolist(), *_forks])
+    """Gives a forked process streams of its own, which a seed in its parent still fixes."""
+    for stream in {_global, _current.get()}:
+        stream.lock = threading.Lock()  # a thread that did not come along may hold it
+        stream.seed(int.from_bytes(stream.position().tobytes()) << 64 | _forks[0], stream.julia)
+    _forks[0] = 0
 
 
 if hasattr(os, "register_at_fork"):
@@ -64,9 +77,9 @@ if hasattr(os, "register_at_fork"):
 
 
 @contextlib.contextmanager
-def aside() -> Iterator[None]:
-    """Gives the block the same draws each time, and leaves the stream and a replay where they are."""
-    tokens = _current.set(np.random.default_rng(0)), _replayed.set(None)
+def aside(stream: Stream | None = None) -> Iterator[None]:
+    """Gives the block a stream of its own, by default the same each time. The outer one and a replay stand still."""
+    tokens = _current.set(stream or Stream(0)), _replayed.set(None)
     try:
         yield
     finally:
@@ -89,23 +102,19 @@ def remembered(draws: list[Any]) -> Iterator[None]:
 
 
 def position() -> np.ndarray:
-    """Where the stream stands, for `resume`."""
-    state = _stream.bit_generator.state
-    numbers = (*state["state"].values(), state["has_uint32"], state["uinteger"])
-    return np.frombuffer(b"".join(number.to_bytes(16, "little") for number in numbers), np.uint8)
+    """Where the current stream stands, for `resume`."""
+    return _current.get().position()
 
 
 def resume(position: np.ndarray) -> None:
-    """Returns the stream to a `position`."""
-    state, inc, has_uint32, uinteger = (int.from_bytes(row.tobytes(), "little") for row in position.reshape(4, 16))
-    fields = {"state": {"state": state, "inc": inc}, "has_uint32": has_uint32, "uinteger": uinteger}
-    _stream.bit_generator.state = {"bit_generator": "PCG64", **fields}
+    """Returns the current stream to a `position`."""
+    _current.get().resume(position)
 
 
-def generator(key: Key = None) -> np.random.Generator:
-    """A generator for work on the host: the stream itself, or one seeded by `key`."""
+def generator(key: Key = None) -> Stream:
+    """A stream for work on the host: the current one, or one seeded by `key`."""
     if key is not None:
-        return np.random.default_rng(np.asarray(jax.random.key_data(_checked(key))))
+        return Stream(int.from_bytes(np.asarray(jax.random.key_data(_checked(key))).tobytes(), "little"))
     if not scope.is_eager():
         raise RuntimeError(_REPEATS)
     return _current.get()
@@ -115,7 +124,7 @@ def generator(key: Key = None) -> np.random.Generator:
 def replay(draws: Iterable[Data]) -> Iterator[None]:
     """Hands out `draws` as the next normal draws and permutations, in order.
 
-    This is how to compare a run with Julia's, whose generator gives other numbers for the same seed.
+    This fixes the noise of a test, or repeats a run whose draws came from elsewhere, such as Julia on a GPU.
     A draw of another shape, or one too many, is an error.
     """
     token = _replayed.set(iter([np.array(numbers(draw, "each of draws")) for draw in draws]))
@@ -149,33 +158,46 @@ def source() -> Callable[[Draw], Any]:
 
 
 def _from_stream(request: Draw) -> np.ndarray:
-    if (replayed := _replayed.get()) is not None and request.kind in ("normal", "permutation"):
-        return _next_replayed(request, replayed)
-    stream = _current.get()
-    match request.kind:
-        case "normal":
-            return stream.standard_normal(request.shape, request.dtype)
-        case "uniform":
-            return stream.random(request.shape, request.dtype)
-        case "permutation":
-            return stream.permutation(request.shape[0]).astype(request.dtype)
-        case "bits":
-            return stream.integers(2**32, size=request.shape, dtype=request.dtype)
+    kind, shape, dtype, arguments = request
+    if (replayed := _replayed.get()) is not None and kind in _REPLAYED:
+        return _next_replayed(request._replace(kind=_REPLAYED[kind]), replayed)  # type: ignore[arg-type]
+    return getattr(_current.get(), kind)(shape, *arguments).astype(dtype, copy=False)
 
 
 def normal(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Standard normal noise."""
-    return draw(Draw("normal", shape, np.dtype(dtype)))
+    """Standard normal noise, as Julia's `randn(T, shape...)`."""
+    return draw(Draw("normal", shape, np.dtype(dtype), (np.promote_types(dtype, np.float32),)))
+
+
+def latent_normal(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """The noise of a Gaussian posterior, which Julia draws as Float32 for a model of any type."""
+    return draw(Draw("normal", shape, np.dtype(dtype), (np.float32,)))
+
+
+def uniform(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    """Inside a trace, uniform noise that may be as large as a layer's activations. It has at least 24 bits."""
+    if (dtype := np.promote_types(dtype, np.float32)) == np.float32 and xla.on_cpu() and math.prod(shape):
+        return lanes.uniform(_words(lanes.words_for(shape)), shape)
+    return draw(Draw("uniform", shape, dtype, (dtype,)))
 
 
 def permutation(n: int) -> Int[Array, " n"]:
-    """A random order of `range(n)`."""
+    """A random order of `range(n)`, as Julia's `randperm(n)`."""
     return draw(Draw("permutation", (n,), np.dtype(np.int32)))
 
 
+def shuffle(n: int) -> Int[Array, " n"]:
+    """A random order of `range(n)`, as Julia's `shuffle(1:n)`."""
+    return draw(Draw("shuffle", (n,), np.dtype(np.int32)))
+
+
 def fresh_key() -> PRNGKeyArray:
-    """A key for noise that is too large to send from the host, such as a dropout mask."""
-    return jax.random.wrap_key_data(draw(Draw("bits", (2,), np.dtype(np.uint32))), impl="threefry2x32")
+    """A key for JAX's own samplers. It takes one word of the stream."""
+    return jax.random.wrap_key_data(_words(1)[0], impl="threefry2x32")
+
+
+def _words(count: int) -> Array:
+    return draw(Draw("words", (count, 2), np.dtype(np.uint32)))
 
 
 def _checked(key: Any) -> PRNGKeyArray:
@@ -185,10 +207,22 @@ def _checked(key: Any) -> PRNGKeyArray:
 
 def _keyed(request: Draw, key: PRNGKeyArray, index: int) -> Array:
     key = jax.random.fold_in(key, index) if index else key
-    if request.kind == "permutation":
-        return jax.random.permutation(key, jnp.arange(request.shape[0], dtype=request.dtype))
-    sampler = {"normal": jax.random.normal, "uniform": jax.random.uniform, "bits": jax.random.bits}
-    return sampler[request.kind](key, request.shape, request.dtype)  # type: ignore[operator]
+    shape, dtype = request.shape, jax.dtypes.canonicalize_dtype(request.dtype)
+    match request.kind, request.arguments:
+        case "normal", _:
+            return jax.random.normal(key, shape, dtype)
+        case "uniform", _ if dtype.kind == "f":
+            return jax.random.uniform(key, shape, dtype)
+        case "uniform" | "words" | "restart", _:
+            return jax.random.bits(key, shape, f"u{dtype.itemsize}").view(dtype)
+        case "integers", (n,) if n <= 2**16:  # where a remainder is as good as uniform
+            return (jax.random.bits(key, shape, jnp.uint32) % n).astype(dtype)
+        case "integers", (n,):
+            return jax.random.randint(key, shape, 0, n, dtype)
+        case "subset", (n, ordered):
+            chosen = jax.random.permutation(key, jnp.arange(n, dtype=dtype))[: math.prod(shape)]
+            return (chosen.sort() if ordered else chosen).reshape(shape, order="F")
+    return jax.random.permutation(key, jnp.arange(shape[0], dtype=dtype))
 
 
 def _next_replayed(request: Draw, replayed: Iterator[np.ndarray]) -> np.ndarray:

@@ -40,6 +40,22 @@ class Network(Module):
 
 def stack(n_in: int, neurons: Sequence[int], activations: Sequence[Activation], init: Initialiser, name: str) -> Chain:
     """Dense layers with the given widths. `name` is how the two lists' arguments start."""
+    return Chain(*(Dense(pair, sigma, init=init) for pair, sigma in _plan(n_in, neurons, activations, name)))
+
+
+def ends_first(
+    n_in: int, neurons: Sequence[int], activations: Sequence[Activation], n_out: int, activation: Activation,
+    init: Initialiser, name: str,
+) -> Chain:  # fmt: skip
+    """A `stack` with a head, whose weights are drawn as Julia's one-chain decoders draw them: the head second."""
+    first, *middle = _plan(n_in, neurons, activations, name)
+    plan = first, ((neurons[-1], n_out), activation), *middle
+    start, end, *others = (Dense(pair, sigma, init=init) for pair, sigma in plan)
+    return Chain(start, *others, end)
+
+
+def _plan(n_in: int, neurons: Sequence[int], activations: Sequence[Activation], name: str) -> list[Any]:
+    """The two sizes and the activation of each layer."""
     for values, argument in ((neurons, f"{name}_neurons"), (activations, f"{name}_activation")):
         checks.instance(values, Sequence | np.ndarray, argument, "a list")
     if len(neurons) != len(activations) or not len(neurons):
@@ -50,9 +66,7 @@ def stack(n_in: int, neurons: Sequence[int], activations: Sequence[Activation], 
     sizes = [n_in, *(checks.integer(size, f"each of {name}_neurons") for size in neurons)]
     for activation in activations:
         checks.function(activation, f"each of {name}_activation")
-    return Chain(
-        *(Dense(pair, sigma, init=init) for pair, sigma in zip(itertools.pairwise(sizes), activations, strict=True))
-    )
+    return list(zip(itertools.pairwise(sizes), activations, strict=True))
 
 
 def head(trunk: Chain, n_out: int, activation: Activation, init: Initialiser) -> Dense:

@@ -1,4 +1,7 @@
-"""Centroids for an RHVAE's metric, and mini-batches of neighbouring samples. All of it runs on the host."""
+"""Centroids for an RHVAE's metric, and mini-batches of neighbouring samples. All of it runs on the host.
+
+The algorithms and their use of the random stream are those of Clustering.jl, so a seed gives Julia's centroids.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +12,7 @@ from jaxtyping import Float, Int, Shaped
 from .._core.inputs import checks
 from .._core.inputs.arrays import Data, numbers
 from .._core.noise import Key, generator
+from .._core.stream.generator import Stream
 
 Metric = str | Callable[[np.ndarray, np.ndarray], float]
 Centroids = Shaped[np.ndarray, "*features centroids"]
@@ -16,8 +20,9 @@ Indices = Int[np.ndarray, " samples"]
 _Distances = Callable[[Indices, Indices | slice], Float[np.ndarray, "first second"]]
 
 _BLOCK = 2048  # Samples on each side of a block of distances.
-_SUBSET, _SHORTLIST = 512, 64  # A large cluster's members are ranked against a subset of it.
-_MAX_ITERATIONS = 200
+_JURY = 512  # The members against which those of a large cluster are first ranked.
+# Where Clustering.jl stops.
+_KMEANS_ITERATIONS, _KMEANS_TOLERANCE, _KMEDOIDS_ITERATIONS = 100, 1e-6, 200
 
 
 def centroids_kmeans(
@@ -36,17 +41,13 @@ def centroids_kmeans(
         The centroids along the last axis, in float64 if `x` is and otherwise in float32. With `assign`,
         `(centroids, assignments)`.
     """
-    from sklearn.cluster import KMeans
-
     dtype = np.float64 if getattr(x, "dtype", None) == np.float64 else np.float32
     x = _clusterable(x, n_centroids)
-    seed = generator(key).integers(2**32)
-    fit = KMeans(n_centroids, n_init=1, copy_x=False, random_state=seed).fit(_rows(x, dtype))
-    centres, labels = fit.cluster_centers_, fit.labels_.astype(int)
-    # With fewer distinct samples than clusters, the empty ones each take a copy from the largest.
-    for empty in np.setdiff1d(np.arange(n_centroids), labels):
-        largest = np.bincount(labels).argmax()
-        centres[empty], labels[np.argmax(labels == largest)] = centres[largest], empty
+    stream, rows = generator(key), _rows(x, dtype)
+    offset = rows.mean(0, np.float64).astype(dtype)
+    rows -= offset  # which would otherwise cancel the digits of the distances
+    centres, labels = _lloyd(rows, n_centroids, stream)
+    centres += offset
     centroids = centres.T.reshape(*x.shape[:-1], n_centroids, order="F") if reshape_centroids else centres.T
     return (centroids, labels) if assign else centroids
 
@@ -57,8 +58,8 @@ def centroids_kmedoids(
     """Picks the samples at the centres of a k-medoids clustering, in memory linear in their number.
 
     From a k-means++ start, it alternates between assigning each sample to its nearest medoid and moving
-    each medoid to the member with the least total distance to its cluster. In a cluster of over 1,024
-    samples, only the members that do best against a random subset are considered.
+    each medoid to the member with the least total distance to its cluster. In a cluster of over 2,048
+    samples, members that do badly against a part of it are ruled out first.
 
     Args:
         x: Vectors or images, with samples along the last axis.
@@ -71,13 +72,17 @@ def centroids_kmedoids(
         The chosen samples of `x` along the last axis. With `assign`, `(medoids, assignments)`.
     """
     x = _clusterable(x, n_centroids)
-    rng, distances, n = generator(key), _distances(x, dist), x.shape[-1]
-    medoids = _spread_out(distances, n, n_centroids, rng)
+    distances, n = _distances(x, dist), x.shape[-1]
+    # Julia weighs its draws by distances in the type of the data.
+    dtype = np.float32 if x.dtype == np.float32 else np.float64
+    medoids = _spread_out(
+        lambda i: distances(np.array([i]), slice(None))[0].astype(dtype), n, n_centroids, generator(key)
+    )
     labels = _nearest(distances, n, medoids)
     unsettled = np.arange(n_centroids)
-    for _ in range(_MAX_ITERATIONS):
+    for _ in range(_KMEDOIDS_ITERATIONS):
         for cluster in unsettled:
-            medoids[cluster] = _medoid(distances, np.flatnonzero(labels == cluster), medoids[cluster], rng)
+            medoids[cluster] = _medoid(distances, np.flatnonzero(labels == cluster))
         before, labels = labels, _nearest(distances, n, medoids)
         moved = before != labels
         unsettled = np.union1d(before[moved], labels[moved])
@@ -120,30 +125,71 @@ def locality_sampler(
     _check_count(k_neighbors, "k_neighbors", data, "data")
     if checks.integer(n_secondary, "n_secondary", least=0) > k_neighbors:
         raise ValueError(f"n_secondary must be at most k_neighbors, {k_neighbors}, got {n_secondary}")
-    rng = generator(key)
-    primary = rng.choice(len(points), n_primary, replace=False)
+    stream = generator(key)
+    primary = stream.subset((n_primary,), len(points))
     # Querying the tree's own rows works in whichever order its images were flattened.
     neighbours = dist_tree.query(points[primary], k=k_neighbors)[1].reshape(n_primary, k_neighbors)
-    chosen = np.concatenate([primary, rng.permuted(neighbours, axis=1)[:, :n_secondary].ravel()])
+    chosen = np.concatenate([primary, *(row[stream.subset((n_secondary,), k_neighbors)] for row in neighbours)])
     batch = _finite(data[..., chosen], "data")  # Checking all the data would cost more than the draw.
     return chosen if index else batch
 
 
-def _spread_out(distances: _Distances, n: int, count: int, rng: np.random.Generator) -> Indices:
-    """Greedy k-means++: of a few samples drawn far from those chosen, keeps the one that helps most."""
-    chosen = [rng.integers(n)]
-    gaps = distances(np.array(chosen), slice(None))[0]
-    for _ in range(count - 1):
-        weights = gaps.clip(0)
-        weights[chosen] = 0
-        if not weights.any():  # Only duplicates are left: any that is not yet chosen will do.
-            weights = np.isin(np.arange(n), chosen, invert=True)
-        candidates = rng.choice(n, 2 + int(np.log(count)), p=weights / weights.sum())
-        outcomes = np.minimum(gaps, distances(candidates, slice(None)))
-        best = outcomes.sum(1).argmin()
-        chosen.append(candidates[best])
-        gaps = outcomes[best]
-    return np.array(chosen)
+def _spread_out(distances_to: Callable[[int], np.ndarray], n: int, count: int, stream: Stream) -> Indices:
+    """k-means++: draws each sample with a weight of its distance to the nearest of those drawn before."""
+    first = int(stream.integers((), n))
+    return np.array([first, *_drawn_apart(distances_to, distances_to(first), count - 1, stream, [first])])
+
+
+def _drawn_apart(
+    distances_to: Callable[[int], np.ndarray], gaps: np.ndarray, count: int, stream: Stream, taken: list[int]
+) -> list[int]:
+    chosen = taken.copy()
+    for _ in range(count):
+        gaps[chosen] = 0
+        # Where only duplicates are left, any that is not yet chosen will do.
+        weights = gaps.clip(0) if gaps.max() > 0 else np.isin(np.arange(len(gaps)), chosen, invert=True)
+        # The running sum has the type of the weights, as in Julia, and may fall short of their total.
+        index = weights.cumsum().searchsorted(stream.uniform((), np.float64) * weights.sum())
+        chosen.append(int(min(index, np.flatnonzero(weights)[-1])))
+        gaps = np.minimum(gaps, distances_to(chosen[-1]))
+    return chosen[len(taken) :]
+
+
+def _lloyd(rows: Float[np.ndarray, "samples features"], count: int, stream: Stream) -> tuple[np.ndarray, Indices]:
+    """The centres of a k-means clustering, and the cluster of each row."""
+    from scipy.sparse import csr_array
+
+    n, norms = len(rows), np.einsum("ij,ij->i", rows, rows)
+
+    def distances_to(index: int) -> np.ndarray:
+        return norms + norms[index] - 2 * (rows @ rows[index])
+
+    def assigned(centres: np.ndarray) -> tuple[Indices, np.ndarray]:
+        labels, costs, halves = np.empty(n, int), norms.copy(), np.einsum("ij,ij->i", centres, centres) / 2
+        for block in (slice(start, start + _BLOCK) for start in range(0, n, _BLOCK)):
+            nearness = rows[block] @ centres.T
+            nearness -= halves
+            labels[block] = nearness.argmax(1)
+            costs[block] -= 2 * nearness[np.arange(len(nearness)), labels[block]]
+        return labels, costs
+
+    centres = rows[_spread_out(distances_to, n, count, stream)]
+    if count == n:
+        return rows, np.arange(n)
+    labels, costs = assigned(centres)
+    for _ in range(_KMEANS_ITERATIONS):
+        sizes, before = np.bincount(labels, minlength=count), costs.sum(dtype=float)
+        members = csr_array((np.ones(n, rows.dtype), (labels, np.arange(n))), (count, n))
+        centres = (members @ rows / sizes.clip(1)[:, None]).astype(rows.dtype)
+        centres[sizes == 0] = rows[_drawn_apart(distances_to, costs, np.count_nonzero(sizes == 0), stream, [])]
+        labels, costs = assigned(centres)
+        if abs(costs.sum(dtype=float) - before) < _KMEANS_TOLERANCE:
+            break
+    # With fewer distinct samples than clusters, the empty ones each take a copy from the largest.
+    for empty in np.setdiff1d(np.arange(count), labels):
+        largest = np.bincount(labels).argmax()
+        centres[empty], labels[np.argmax(labels == largest)] = centres[largest], empty
+    return centres, labels
 
 
 def _nearest(distances: _Distances, n: int, medoids: Indices) -> Indices:
@@ -152,19 +198,25 @@ def _nearest(distances: _Distances, n: int, medoids: Indices) -> Indices:
     return labels
 
 
-def _medoid(distances: _Distances, members: Indices, current: int, rng: np.random.Generator) -> int:
-    """The member closest to all the others. The current medoid wins ties, so the cost never rises."""
-    candidates = members
-    if len(members) > 2 * _SUBSET:
-        estimates = _totals(distances, members, rng.choice(members, _SUBSET, replace=False))
-        candidates = members[estimates.argsort()[:_SHORTLIST]]
-    candidates = np.append(current, candidates[candidates != current])
-    return candidates[_totals(distances, candidates, members).argmin()]
+def _medoid(distances: _Distances, members: Indices) -> int:
+    """The first of the members that are closest to all the others.
+
+    A large cluster halves its candidates while it doubles the members that they are measured against
+    (Baharav & Tse 2019, "Ultra fast medoid identification via correlated sequential halving").
+    """
+    candidates, size = members, _JURY
+    if len(members) > _BLOCK:
+        jury = members[Stream(0).permutation(members.shape)]  # Julia draws nothing here
+        while size < len(members):
+            ranked = _totals(distances, candidates, jury[:size]).argsort()
+            candidates, size = np.sort(candidates[ranked[: len(ranked) // 2]]), 2 * size
+    totals = _totals(distances, candidates, members)
+    return candidates[np.argmax(totals <= totals.min() + 1e-10 * abs(totals.min()))]  # a tie but for rounding
 
 
 def _totals(distances: _Distances, candidates: Indices, members: Indices) -> Float[np.ndarray, " candidates"]:
     """The sum of the distances from each candidate to the members, a block at a time."""
-    rows, columns = (np.split(v, range(_BLOCK, len(v), _BLOCK)) for v in (candidates, members))
+    rows, columns = (np.split(v, range(_BLOCK // 2, len(v), _BLOCK // 2)) for v in (candidates, members))
     return np.concatenate([sum(distances(row, column).sum(1) for column in columns) for row in rows])
 
 
@@ -202,10 +254,11 @@ def _distances(x: np.ndarray, dist: Metric) -> _Distances:
 def _euclidean(rows: Float[np.ndarray, "samples features"], *, squared: bool) -> _Distances:
     """Distances by one matrix product. Centres `rows` in place, as an offset would cancel their digits."""
     rows -= rows.mean(0)
-    norms = np.einsum("ij,ij->i", rows, rows)
+    norms, indices = np.einsum("ij,ij->i", rows, rows), np.arange(len(rows))
 
     def distances(i: Indices, j: Indices | slice) -> np.ndarray:
         squares = (norms[i, None] + norms[j] - 2 * (rows[i] @ rows[j].T)).clip(0)
+        squares[i[:, None] == indices[j]] = 0  # the root would magnify their rounding
         return squares if squared else np.sqrt(squares)
 
     return distances

@@ -20,9 +20,9 @@ def log_spread(sigma: Any) -> Array:
 
 
 def per_sample(terms: Array, z: Float[Array, "latent *batch"]) -> Float[Array, " *batch"]:
-    """Adds up the terms of each sample. The latent point `z` tells a batch from a single sample."""
+    """Adds up the terms of each sample. The latent point `z` only tells a batch from a single sample."""
     if z.ndim == 1:
         return terms.sum()
-    if terms.shape[-1:] != z.shape[-1:]:
-        raise ValueError(f"z must have a column for each of the samples in {terms.shape}, got shape {z.shape}")
-    return terms.reshape(math.prod(terms.shape[:-1]), z.shape[-1]).sum(0)
+    if terms.ndim < 2 and terms.shape != z.shape[-1:]:
+        raise ValueError(f"z must be a vector for the single sample of shape {terms.shape}, got shape {z.shape}")
+    return terms.reshape(math.prod(terms.shape[:-1]), terms.shape[-1]).sum(0)

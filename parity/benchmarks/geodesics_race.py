@@ -66,8 +66,10 @@ def race(name, model):
 
 def trained_rhvae():
     """Trained on a noisy ring in eight dimensions, so that its metric has a hole."""
-    model, angle = workloads.wide_rhvae(), 2 * np.pi * Random.rand(2048)
-    data = 3 * Random.randn(8, 2) @ np.array([np.cos(angle), np.sin(angle)]) + 0.3 * Random.randn(8, 2048)
+    model, angle = workloads.wide_rhvae(), 2 * np.pi * Random.rand(np.float32, 2048)
+    data = 3 * Random.randn(np.float32, 8, 2) @ np.array([np.cos(angle), np.sin(angle)]) + 0.3 * Random.randn(
+        np.float32, 8, 2048
+    )
     model.centroids_data = data[:, :256]
     opt = Flux.setup(Flux.Adam(1e-3), model)
     for _ in range(40):

@@ -25,7 +25,7 @@ def network(sizes, normalised=False):
 
 def problem(sizes, n, normalised=False):
     model = AET.Encoder(network(sizes, normalised)) * AET.Decoder(network(sizes[::-1], normalised))
-    return model, Random.randn(sizes[0], n)
+    return model, Random.randn(np.float32, sizes[0], n)
 
 
 def step(sizes, n, rule="Adam", normalised=False):
@@ -66,8 +66,8 @@ def loss(sizes, n):
 def rhvae(latent):
     vae = gaussian(wide(), 128, latent) * AET.SimpleGaussianDecoder(Chain(*wide(latent), Dense(128, 8)))
     metric = RHVAEs.MetricChain(8, latent, [128] * 4, [Flux.leakyrelu] * 4, Flux.identity)
-    model = RHVAEs.RHVAE(vae, metric, Random.randn(8, 64), latent**0.5, 0.01, exact_dynamics=False)
-    return stepper(RHVAEs.train_, model, Random.randn(8, 64), loss_kwargs=FLOW | {"K": 3})
+    model = RHVAEs.RHVAE(vae, metric, Random.randn(np.float32, 8, 64), latent**0.5, 0.01, exact_dynamics=False)
+    return stepper(RHVAEs.train_, model, Random.randn(np.float32, 8, 64), loss_kwargs=FLOW | {"K": 3})
 
 
 def images(n):
@@ -77,35 +77,37 @@ def images(n):
     up = Chain(
         ConvTranspose((3, 3), (32, 16), relu, pad=1, stride=2, outpad=1), Flux.Upsample(2), Conv((3, 3), (16, 3), pad=1)
     )
-    return stepper(AEs.train_, AET.Encoder(down) * AET.Decoder(up), Random.rand(64, 64, 3, n))
+    return stepper(AEs.train_, AET.Encoder(down) * AET.Decoder(up), Random.rand(np.float32, 64, 64, 3, n))
 
 
 def strided(n):
     halving = {"stride": 2, "pad": 1}
     down = Chain(Conv((4, 4), (3, 32), relu, **halving), Conv((4, 4), (32, 64), relu, **halving))
     up = Chain(ConvTranspose((4, 4), (64, 32), relu, **halving), ConvTranspose((4, 4), (32, 3), **halving))
-    return stepper(AEs.train_, AET.Encoder(down) * AET.Decoder(up), Random.rand(32, 32, 3, n))
+    return stepper(AEs.train_, AET.Encoder(down) * AET.Decoder(up), Random.rand(np.float32, 32, 32, 3, n))
 
 
 def volumes(n):
     k = 3, 3, 3
     down = Chain(Conv(k, (1, 16), relu, pad=1), Flux.MeanPool((2, 2, 2)), Conv(k, (16, 32), relu, pad=1))
     up = ConvTranspose(k, (32, 1), pad=1, stride=2, outpad=1)
-    return stepper(AEs.train_, AET.Encoder(down) * AET.Decoder(up), Random.rand(16, 16, 16, 1, n))
+    return stepper(AEs.train_, AET.Encoder(down) * AET.Decoder(up), Random.rand(np.float32, 16, 16, 16, 1, n))
 
 
 def grouped(groups):
     down = Chain(Conv((1, 1), (3, 32), relu), Conv((3, 3), (32, 32), relu, pad=1, groups=groups))
-    return stepper(AEs.train_, AET.Encoder(down) * AET.Decoder(Conv((1, 1), (32, 3))), Random.rand(32, 32, 3, 32))
+    return stepper(
+        AEs.train_, AET.Encoder(down) * AET.Decoder(Conv((1, 1), (32, 3))), Random.rand(np.float32, 32, 32, 3, 32)
+    )
 
 
 def loader():
-    batches = Flux.DataLoader(Random.rand(784, 10_000), batchsize=128, shuffle=True)
+    batches = Flux.DataLoader(Random.rand(np.float32, 784, 10_000), batchsize=128, shuffle=True)
     return lambda: sum(1 for _ in batches)
 
 
 def pullback(n):
-    decoder, z = wide_vae().decoder, Random.randn(2, n)
+    decoder, z = wide_vae().decoder, Random.randn(np.float32, 2, n)
     return lambda: np.asarray(AET.diffgeo.pullback_metric(decoder, z))
 
 
@@ -126,10 +128,10 @@ def files():
 
 def script():
     """Batches with a smaller last one, a new β, a validation loss and a checkpoint."""
-    model, epochs, held_out = wide_vae(), itertools.count(1), Random.randn(8, 1000)
+    model, epochs, held_out = wide_vae(), itertools.count(1), Random.randn(np.float32, 8, 1000)
     opt, batches = (
         Flux.setup(Flux.Adam(1e-4), model),
-        Flux.DataLoader(Random.randn(8, 10_000), batchsize=256, shuffle=True),
+        Flux.DataLoader(Random.randn(np.float32, 8, 10_000), batchsize=256, shuffle=True),
     )
 
     def run():

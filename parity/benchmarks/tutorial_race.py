@@ -28,7 +28,9 @@ HIDDEN, LATENT, BATCH, RATE, ROUNDS, STEPS = 512, 2, 128, 5e-4, 10, 100
 def toolkit(train, test, seed):
     Random.seed_(seed)
     # Equinox starts this layer at such a scale. Flux's small weights and zero biases learn more slowly.
-    hidden = Flux.Dense(0.4 * Random.randn(HIDDEN, LATENT), 0.4 * Random.randn(HIDDEN), Flux.relu)
+    hidden = Flux.Dense(
+        0.4 * Random.randn(np.float32, HIDDEN, LATENT), 0.4 * Random.randn(np.float32, HIDDEN), Flux.relu
+    )
     decoder = AET.BernoulliDecoder(Flux.Chain(hidden, Flux.Dense(HIDDEN, len(train), Flux.sigmoid)))
     vae = AET.JointGaussianLogEncoder(len(train), LATENT, [HIDDEN], [Flux.relu], Flux.identity) * decoder
     opt = Flux.setup(Flux.Adam(RATE), vae)

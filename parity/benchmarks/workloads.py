@@ -13,7 +13,7 @@ FLOW = {"K": 10, "epsilon": 1e-3, "beta0": 0.3, "logp_prefactor": [10.0, 0.1, 0.
 
 
 def binary(*shape):
-    return (Random.rand(*shape) > 0.87).astype(np.float32)
+    return (Random.rand(np.float32, *shape) > 0.87).astype(np.float32)
 
 
 def hidden(activation, *sizes):
@@ -34,7 +34,7 @@ def wide_vae():
 
 def wide_rhvae():
     metric = RHVAEs.MetricChain(Chain(*wide()), Dense(128, 2), Dense(128, 1))
-    model = RHVAEs.RHVAE(wide_vae(), metric, Random.randn(8, 256), 0.5, 0.01, exact_dynamics=False)
+    model = RHVAEs.RHVAE(wide_vae(), metric, Random.randn(np.float32, 8, 256), 0.5, 0.01, exact_dynamics=False)
     return model
 
 
@@ -48,11 +48,11 @@ def stepper(train_, model, *args, **kwargs):
 
 
 def tiny_ae():
-    return stepper(AEs.train_, tiny_model(), Random.randn(10, 32))
+    return stepper(AEs.train_, tiny_model(), Random.randn(np.float32, 10, 32))
 
 
 def tiny_ae_fit():
-    model, data = tiny_model(), Random.randn(10, 32 * 256)
+    model, data = tiny_model(), Random.randn(np.float32, 10, 32 * 256)
     opt = Flux.setup(Flux.Adam(1e-4), model)
 
     def run():
@@ -64,7 +64,7 @@ def tiny_ae_fit():
 
 def wide_ae():
     model = AET.Encoder(Chain(*wide(), Dense(128, 2))) * AET.Decoder(Chain(*wide(2), Dense(128, 8)))
-    return stepper(AEs.train_, model, Random.randn(8, 256))
+    return stepper(AEs.train_, model, Random.randn(np.float32, 8, 256))
 
 
 def mlp_vae():
@@ -87,17 +87,17 @@ def conv_vae():
 
 
 def mmd_vae():
-    return stepper(MMDVAEs.train_, MMDVAEs.MMDVAE(wide_vae()), Random.randn(8, 256))
+    return stepper(MMDVAEs.train_, MMDVAEs.MMDVAE(wide_vae()), Random.randn(np.float32, 8, 256))
 
 
 def infomax_vae():
     critic = InfoMaxVAEs.MutualInfoChain(8, 2, [128, 128], [relu, relu], identity)
-    return stepper(InfoMaxVAEs.train_, InfoMaxVAEs.InfoMaxVAE(wide_vae(), critic), Random.randn(8, 256))
+    return stepper(InfoMaxVAEs.train_, InfoMaxVAEs.InfoMaxVAE(wide_vae(), critic), Random.randn(np.float32, 8, 256))
 
 
 def hvae(exact_dynamics=False):
     model = HVAEs.HVAE(wide_vae(), exact_dynamics=exact_dynamics)
-    return stepper(HVAEs.train_, model, Random.randn(8, 256), loss_kwargs=FLOW)
+    return stepper(HVAEs.train_, model, Random.randn(np.float32, 8, 256), loss_kwargs=FLOW)
 
 
 def hvae_exact():
@@ -105,7 +105,7 @@ def hvae_exact():
 
 
 def rhvae():
-    return stepper(RHVAEs.train_, wide_rhvae(), Random.randn(8, 256), loss_kwargs=FLOW)
+    return stepper(RHVAEs.train_, wide_rhvae(), Random.randn(np.float32, 8, 256), loss_kwargs=FLOW)
 
 
 def geodesic():
@@ -114,10 +114,10 @@ def geodesic():
 
 
 def encode_one():
-    encoder, x = wide_vae().encoder, Flux.gpu(Random.randn(8))
+    encoder, x = wide_vae().encoder, Flux.gpu(Random.randn(np.float32, 8))
     return lambda: np.asarray(encoder(x).mu)
 
 
 def metric_grid():
-    model, z = wide_rhvae(), Flux.gpu(Random.randn(2, 62_500))
+    model, z = wide_rhvae(), Flux.gpu(Random.randn(np.float32, 2, 62_500))
     return lambda: np.asarray(utils.slogdet(RHVAEs.G_inv(z, model)))

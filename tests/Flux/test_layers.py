@@ -57,7 +57,7 @@ def test_a_transposed_convolution_with_same_padding_doubles_the_length(kernel):
 
 
 def test_pooling_and_upsampling():
-    x = Random.randn(4, 6, 3, 2)
+    x = Random.randn(np.float32, 4, 6, 3, 2)
     blocks = x.reshape(2, 2, 3, 2, 3, 2)
     assert_same(Flux.AdaptiveMaxPool((2, 3))(x), blocks.max((1, 3)))
     assert_same(Flux.AdaptiveMeanPool((2, 3))(x), blocks.mean((1, 3)), tol=1e-6)

@@ -89,7 +89,7 @@ def test_replay_refuses_a_draw_of_the_wrong_kind(draw, message):
 
 
 def test_draws_have_their_distributions():
-    normal, uniform = Random.randn(100, 200), Random.rand(np.float64, (100, 200))
+    normal, uniform = Random.randn(np.float32, 100, 200), Random.rand((100, 200))
     assert (normal.dtype, uniform.dtype) == (np.float32, np.float64)
     assert (normal.mean(), normal.std(), uniform.mean()) == pytest.approx((0, 1, 0.5), abs=0.03)
     assert (

@@ -117,7 +117,27 @@ def test_a_checkpoint_of_release_0_1_0_goes_on_as_it_did_there(path, family):
     earlier = JLD2.load(path, "train_loss").tolist()
     with pytest.raises(ValueError, match="other hyperparameters"):
         fit(model, opt=Flux.Adam(0.5), checkpoint=path)
-    assert fit(model, epochs=4, checkpoint=path).train_loss == pytest.approx(earlier + later, rel=1e-5)
+    with Random.replay(draws_of_0_1_0(JLD2.load(path, "fit_checkpoint")["stream"], normals=4 * (family == "RHVAEs"))):
+        assert fit(model, epochs=4, checkpoint=path).train_loss == pytest.approx(earlier + later, rel=1e-5)
+
+
+def draws_of_0_1_0(position, normals):
+    """Two epochs of the draws of that release, whose generator was NumPy's."""
+    state, inc, has_uint32, uinteger = (int.from_bytes(row.tobytes(), "little") for row in position.reshape(4, 16))
+    rng = np.random.default_rng()
+    rng.bit_generator.state |= {"state": {"state": state, "inc": inc}, "has_uint32": has_uint32, "uinteger": uinteger}
+    for _ in range(2):
+        yield rng.permutation(16)
+        yield from rng.standard_normal((normals, 2, 8), np.float32)
+
+
+def test_a_checkpoint_of_another_generator_seeds_the_stream(path):
+    def resumed(seed):
+        shutil.copy(Path(__file__).parent / "data" / "AEs_0.1.0.jld2", path)
+        Random.seed_(seed)
+        return fit(epochs=4, checkpoint=path).train_loss, Random.rand()
+
+    assert resumed(1) == resumed(2)
 
 
 def scripted(levels, patiences, **options):

@@ -130,6 +130,12 @@ class DataLoader:
         return np.asarray(Random.randperm(self._count, key=key))
 
 
+def shuffleobs(data: Any, *, key: Key = None) -> Any:
+    """The samples in a random order."""
+    data = as_arrays(data)
+    return getobs(data, np.asarray(Random.randperm(numobs(data), key=key)))
+
+
 def splitobs(data: Any, *, at: float | Sequence[float], shuffle: bool = False, key: Key = None) -> tuple[Any, ...]:
     """Splits samples into parts: the fractions or whole numbers `at`, and the rest.
 

@@ -1,6 +1,5 @@
-"""Normalisation and dropout, and the switches between training and test mode."""
+"""Normalisation, and the switches between training and test mode."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -10,12 +9,11 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from ..._core import noise, scope
+from ..._core import scope
 from ..._core.compilation.compiled import compiled
 from ..._core.inputs import checks
 from ..._core.inputs.names import julia_keywords
 from ..._core.mutation.module import Module, fields_of
-from ..._core.noise import Key
 from .activations import Activation, identity, is_elementwise
 from .dense import Scale, call_summary
 from .initialisers import Initialiser, initial, ones32, zeros32
@@ -23,7 +21,7 @@ from .initialisers import Initialiser, initial, ones32, zeros32
 M = TypeVar("M")
 
 
-class _Switched(Module):
+class Switched(Module):
     """A layer that is active under `train_` and `Flux.gradient`, unless `active` says otherwise."""
 
     active: eqx.AbstractVar[bool | None]
@@ -32,7 +30,7 @@ class _Switched(Module):
         return scope.training.value if self.active is None else self.active
 
 
-class BatchNorm(_Switched):
+class BatchNorm(Switched):
     """λ(γ·(x - µ) / √(σ² + ϵ) + β) for each channel, which is the last axis but one (Ioffe & Szegedy 2015).
 
     In training µ and σ² are those of the batch, and move the running statistics by `momentum`.
@@ -71,7 +69,7 @@ class BatchNorm(_Switched):
         if x.shape[-2:-1] != (self.chs,):
             hint = checks.transpose_hint(x.shape, self.chs)
             raise ValueError(f"{self.summary()} expects x of shape (..., {self.chs}, batch), got {x.shape}.{hint}")
-        x = jnp.moveaxis(x, -1, batch := _batch_axis(x))
+        x = jnp.moveaxis(x, -1, batch := batch_axis(x))
         if self._is_active() or not self.track_stats:
             mu, sigma2 = self._batch_statistics(x.reshape(-1, self.chs) if batch == 0 else x, batch)
         else:
@@ -136,7 +134,7 @@ class LayerNorm(Module):
 @compiled
 def normalise(x: Array, *, dims: int | Sequence[int] | None = None, eps: float = 1e-5) -> Array:
     """(x - mean) / (std + eps) over the 1-based axes `dims`, by default the last."""
-    axes = _axes(x.ndim if dims is None else dims, x.ndim)
+    axes = axes_of(x.ndim if dims is None else dims, x.ndim)
     centred = x - x.mean(axes, keepdims=True)
     variance = jnp.square(centred).mean(axes, keepdims=True)
     # The square root has no derivative at zero, which a constant sample reaches.
@@ -144,46 +142,12 @@ def normalise(x: Array, *, dims: int | Sequence[int] | None = None, eps: float =
     return centred / (std + eps)
 
 
-class Dropout(_Switched):
-    """In training, zeroes each element with probability `p` and divides the others by 1 - p.
-
-    With `dims`, the choice varies only along those 1-based axes: `dims=3` drops whole channels of images.
-    """
-
-    p: float = eqx.field(static=True)
-    dims: int | tuple[int, ...] | None = eqx.field(static=True)
-    active: bool | None = eqx.field(static=True)
-
-    def __init__(self, p: float, *, dims: int | tuple[int, ...] | None = None, active: bool | None = None) -> None:
-        if not 0 <= p <= 1:
-            raise ValueError(f"p must be between 0 and 1, got {p}")
-        self.p, self.dims, self.active = float(p), dims, active
-
-    @compiled
-    def __call__(self, x: Array, *, key: Key = None) -> Array:
-        if not self._is_active() or self.p == 0:
-            return x
-        axes = range(x.ndim) if self.dims is None else _axes(self.dims, x.ndim)
-        shape, batch = [size if axis in axes else 1 for axis, size in enumerate(x.shape)], _batch_axis(x)
-        shape = [shape[-1], *shape[:-1]] if batch == 0 else shape
-        # Random bits cost more than the rest of the layer, so each element gets only 16.
-        size, threshold = math.prod(shape), round(self.p * 2**16)
-        with noise.using(key):
-            bits = jax.random.bits(noise.fresh_key(), (-(-size // 2),), jnp.uint32)
-        kept = jnp.concatenate([bits >> 16, bits & 0xFFFF])[:size].reshape(shape) >= threshold
-        scaled = jnp.moveaxis(x, -1, batch) * (1 / (1 - self.p) if self.p < 1 else 0)
-        return jnp.moveaxis(jnp.where(kept, scaled, 0), batch, -1)
-
-    def summary(self) -> str:
-        return call_summary(self, self.p, dims=self.dims, active=self.active)
-
-
 def testmode_(model: M, mode: bool | str | None = True) -> M:
     """Makes every `BatchNorm` and `Dropout` inactive. False makes them active, and "auto" restores the default."""
     if mode not in (True, False, None, "auto"):
         raise ValueError(f'mode must be True, False or "auto", got {checks.describe(mode)}')
-    for layer in jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, _Switched)):
-        if isinstance(layer, _Switched):
+    for layer in jax.tree.leaves(model, is_leaf=lambda node: isinstance(node, Switched)):
+        if isinstance(layer, Switched):
             layer.active = not mode if isinstance(mode, bool) else None
     return model
 
@@ -193,10 +157,10 @@ def trainmode_(model: M, mode: bool | str | None = True) -> M:
     return testmode_(model, not mode if isinstance(mode, bool) else mode)
 
 
-def _batch_axis(x: Array) -> int:
+def batch_axis(x: Array) -> int:
     """Where the neighbouring layers keep the batch, so that no transpose is left: `Dense` last, `Conv` first."""
     return -1 if x.ndim == 2 else 0
 
 
-def _axes(dims: int | Sequence[int], ndim: int) -> tuple[int, ...]:
+def axes_of(dims: int | Sequence[int], ndim: int) -> tuple[int, ...]:
     return tuple(checks.axis(dim, ndim) for dim in (dims if isinstance(dims, Sequence) else [dims]))
