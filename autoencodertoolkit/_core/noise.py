@@ -10,7 +10,7 @@ import itertools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import jax
@@ -152,9 +152,23 @@ def draw(request: Draw) -> Any:
 
 def source() -> Callable[[Draw], Any]:
     """What answers a request for noise here."""
-    if (found := scope.here().noise) is None and not scope.is_eager():
+    if (found := scope.noise()) is None and not scope.is_eager():
         raise RuntimeError(_REPEATS)
     return found or _from_stream
+
+
+def for_steps(requests: Sequence[Draw], count: int) -> list[np.ndarray]:
+    """The noise of `count` runs of a program, in their order: for each request, its draws along a first axis."""
+    normals = all(request.kind == "normal" and request.arguments[0] == np.float32 for request in requests)
+    if not normals or source() is not _from_stream or _replayed.get() is not None:
+        return [np.stack(draws) for draws in zip(*(list(map(draw, requests)) for _ in range(count)), strict=True)]
+    # Float32 normals follow each other whatever their shapes, so one draw serves all.
+    ends = np.cumsum([0, *(math.prod(request.shape) for request in requests)])
+    columns = _current.get().normal((int(ends[-1]) * count,), np.float32).reshape(count, ends[-1]).T
+    return [
+        np.moveaxis(columns[start:end].reshape(*request.shape, count, order="F"), -1, 0).astype(request.dtype, "C")
+        for request, start, end in zip(requests, ends, ends[1:], strict=False)
+    ]
 
 
 def _from_stream(request: Draw) -> np.ndarray:

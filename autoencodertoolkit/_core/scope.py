@@ -76,6 +76,12 @@ def here() -> Scope:
     return Scope(state, retraced=scope.retraced, recorder=scope.recorder, compiled=scope.compiled)
 
 
+def noise() -> Callable[[Any], Any] | None:
+    """`here().noise`, which is asked for at every draw."""
+    scope = _scope.get()
+    return scope.noise if scope.noise and scope.state == trace_state() else None
+
+
 def recorder() -> Any:
     """`here().recorder`, which is the same under any transformation."""
     return _scope.get().recorder

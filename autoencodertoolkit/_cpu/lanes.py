@@ -18,6 +18,7 @@ from .._core import internals
 from .._core.stream import xoshiro
 from .._core.stream.generator import uniform_of
 from .._core.stream.words import layout
+from .stream import lane
 
 # A primitive, because the generator needs 64-bit integers, which only its lowering can turn on for itself alone.
 _lanes_p = internals.Primitive("xoshiro_lanes")
@@ -37,11 +38,9 @@ def uniform(words: UInt32[Array, "words 2"], shape: tuple[int, ...]) -> Float[Ar
 
 
 def _run(halves: Array, *, steps: int) -> Array:
-    def lane(state: Array) -> Array:
-        return lax.scan(lambda state, _: xoshiro.step(state), tuple(state), length=steps, unroll=2)[1]
-
-    # XLA makes one kernel of a loop on scalars. One on vectors of all the lanes is ten times slower.
-    words = lax.map(lane, xoshiro.forked(lax.bitcast_convert_type(halves, jnp.uint64)).T)
+    # One loop on vectors of all the lanes is ten times slower.
+    states = xoshiro.forked(lax.bitcast_convert_type(halves, jnp.uint64))
+    words = lax.map(lambda state: lane(state, steps)[1], states.T)
     return lax.bitcast_convert_type(words.T, jnp.uint32).ravel()
 
 

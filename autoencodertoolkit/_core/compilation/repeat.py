@@ -57,13 +57,11 @@ def repeat(
 def _run_loop(
     program: Program, arguments: Any, traces: Any, stacks: Sequence[np.ndarray], count: int, mesh: Any
 ) -> np.ndarray:
-    traced, late = program.traced, program.late_inputs(arguments, traces)
+    traced = program.traced
     drawn = [index for index, request in enumerate(traced.requests) if type(request) is noise.Draw]
-    for index in drawn:
-        late[index] = np.repeat(late[index][None], len(stacks[0]), 0)
-    for step in range(1, count):
-        for index in drawn:
-            late[index][step] = noise.draw(traced.requests[index])
+    late = [None if i in drawn else request.fetch(arguments, traces) for i, request in enumerate(traced.requests)]
+    for index, draws in zip(drawn, noise.for_steps([traced.requests[i] for i in drawn], count), strict=True):
+        late[index] = np.concatenate([draws, np.zeros((len(stacks[0]) - count, *draws.shape[1:]), draws.dtype)])
     code, layout = program.executable.code, (tuple(program.used), traced.changed, tuple(drawn), mesh)
     if (loop := _loops.setdefault(code, {}).get(layout)) is None:
         loop = _loops[code][layout] = bounded_jit(functools.partial(_loop, code.evaluate, *layout), code.jaxpr)

@@ -19,7 +19,7 @@ _LOGARITHMS: dict[str, ziggurat.Logarithm] = {
     "1.10": lambda u: math.log(u) if u else -math.inf,
     "1.12": lambda u: math.log1p(-u),
 }
-_NO_NORMALS = np.empty(0), np.zeros(1, int)
+_NO_NORMALS = np.empty(0), np.empty(0, int), 0
 
 
 class Stream:
@@ -74,27 +74,32 @@ class Stream:
 
     def normal(self, shape: Shape, dtype: DTypeLike) -> np.ndarray:
         """`randn(T, shape...)`."""
-        count, log = math.prod(shape), _LOGARITHMS[self.julia]
+        count = math.prod(shape)
         with self.lock:
-            if count < 7 or dtype != np.float64:
-                return _filled(shape, dtype, self._scalar_normals(count, log))
-            blocks = self._words.fill(8 * count)
-            return _filled(shape, dtype, (ziggurat.in_bulk(block, self._words, log) for block in blocks))
+            if count >= 7 and dtype == np.float64:
+                blocks, log = self._words.fill(8 * count), _LOGARITHMS[self.julia]
+                return _filled(shape, dtype, (ziggurat.in_bulk(block, self._words, log) for block in blocks))
+            if len(block := self._some_normals(count)) == count:  # as in nearly every training step
+                return block.reshape(shape[::-1]).T.astype(dtype, "C")
+            return _filled(shape, dtype, self._further_normals(block, count))
 
-    def _scalar_normals(self, count: int, log: ziggurat.Logarithm) -> Iterator[np.ndarray]:
-        """Normals are made ahead, and serve for as long as the stream stands where one of them begins."""
-        words, margin = self._words, 16
-        while count:
-            values, starts = self._normals
-            first = int(starts.searchsorted(words.spent))
-            if first >= len(values) or starts.item(first) != words.spent:
-                ahead = min(max(count + count // 16, min(words.spent, BLOCK // 4)), BLOCK) + (margin := 2 * margin)
-                values, ends = ziggurat.in_sequence(words.peek(ahead), log)
-                self._normals = values, np.append(0, ends) + words.spent
-                continue
-            block = values[first : first + count]
-            words.spent, count, margin = starts.item(first + len(block)), count - len(block), 16
-            yield block
+    def _further_normals(self, block: np.ndarray, count: int) -> Iterator[np.ndarray]:
+        yield block
+        while count := count - len(block):
+            yield (block := self._some_normals(count))
+
+    def _some_normals(self, most: int) -> np.ndarray:
+        """Successive scalar draws. They are made ahead, and serve whenever the stream stands just after one."""
+        words, (values, last, offset) = self._words, self._normals
+        first = int(last.searchsorted(words.spent - offset))
+        if not 0 < first < len(values) or last.item(first - 1) + offset + 1 != words.spent:
+            first, offset, ahead = 0, words.spent, min(max(most + most // 16, words.spent), BLOCK // 2) + 16
+            while not len((found := ziggurat.in_sequence(words.peek(ahead), _LOGARITHMS[self.julia]))[0]):
+                ahead *= 2
+            values, last, offset = self._normals = *found, offset
+        if len(block := values[first : first + most]):
+            words.spent = last.item(first + len(block) - 1) + offset + 1
+        return block
 
     def integers(self, shape: Shape, n: int) -> np.ndarray:
         """`rand(0:n-1, shape...)`."""

@@ -4,11 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..._cpu import stream as compiled
 from . import xoshiro
 from .ziggurat import Words
 
 BLOCK = 2**16
 """The most words that are made at once."""
+_WORTH_COMPILING = 2**13
 
 
 class Sequence:
@@ -34,7 +36,9 @@ class Sequence:
             first, blocks = self.spent, [words[self.spent - first :]]
             while (missing := count - sum(map(len, blocks))) > 0:
                 # Blocks grow with use, so that a seed for a few draws costs little.
-                block, state = xoshiro.run(state, min(max(missing, 2 * first, 256), BLOCK))
+                size = min(max(missing, 2 * first, 256), BLOCK)
+                fast = size >= _WORTH_COMPILING and compiled.is_available()
+                block, state = compiled.block(state) if fast else xoshiro.run(state, size)
                 blocks.append(block)
             self._buffer = first, (words := np.concatenate(blocks)), state
         return words[self.spent - first : self.spent - first + count]
@@ -49,7 +53,11 @@ class Sequence:
         return self
 
     def __next__(self) -> int:
-        return self.take(1).item()
+        first, words, _ = self._buffer
+        if (index := self.spent - first) >= len(words):
+            return self.take(1).item()
+        self.spent += 1
+        return words.item(index)
 
     def fill(self, size: int) -> Iterator[Words]:
         """The words with which Julia fills `size` bytes, in blocks. All that this spends is spent at once."""

@@ -21,6 +21,8 @@ _R = float(_EDGE)
 
 
 class _Tables(NamedTuple):
+    """`cores` and `widths` have two entries for each layer, for the positive side and the negative."""
+
     cores: np.ndarray
     widths: np.ndarray
     heights: np.ndarray
@@ -40,16 +42,16 @@ def _tables() -> _Tables:
             edges.insert(0, (-2 * heights[0].ln()).sqrt())
         outer, inner = [area / heights[-1], *edges], [edge, 0, *edges[:-1]]
         cores = [int(unit * a / b) for a, b in zip(inner, outer, strict=True)]
-        return _Tables(np.array(cores), np.array([x / unit for x in outer], float), np.array([1, *heights], float))
+        widths = [sign * x / unit for x in outer for sign in (1, -1)]
+        return _Tables(np.repeat(cores, 2), np.array(widths, float), np.array([1, *heights], float))
 
 
 def _points(words: Words) -> tuple[Normals, Int[np.ndarray, " outside"]]:
     """The point of each word, and the indices of those outside their cores."""
     cores, widths, _ = _tables()
-    size = (words >> 13).view(np.int64)
-    layer = size & 255
-    sign = (words << 51).view(np.int64) >> 63
-    return ((size ^ sign) - sign) * widths.take(layer), np.flatnonzero(size >= cores.take(layer))
+    bits = (words >> 12).view(np.int64)
+    layer, size = bits & 511, bits >> 1  # the layer with the sign
+    return size * widths.take(layer), np.flatnonzero(size >= cores.take(layer))
 
 
 def _is_under_curve(layer: Any, x: Any, word: Any) -> Any:
@@ -70,29 +72,30 @@ def uniform(word: Any) -> Any:
 
 
 def in_sequence(words: Words, log: Logarithm) -> tuple[Normals, Int[np.ndarray, " normals"]]:
-    """The normals that successive scalar draws make of `words`, and how many words are spent after each."""
+    """The normals that successive scalar draws make of `words`, and the index of the last word of each."""
     values, outside = _points(words)
-    kept, spent = np.ones(len(words), bool), np.arange(1, len(words) + 1)
-    wedges, free = [], 0
+    is_last = np.ones(len(words), bool)
+    wedges, free, end = [], 0, len(words) - 1
     for index, layer in zip(outside.tolist(), (words[outside] >> 13 & 255).tolist(), strict=True):
         if index < free:  # an earlier point has taken this word
             continue
-        if layer and index + 1 < len(words):
+        if layer and index < end:
             wedges.append(index)
             free = index + 2
             continue
         rest = iter(range(index + 1, len(words)))
         try:
-            values[index] = _tail(words.item(index), map(words.item, rest), log)
+            value = _tail(words.item(index), map(words.item, rest), log)
         except StopIteration:  # the words end within this draw
-            kept[index:] = False
+            is_last[index:] = False
             break
-        free = spent[index] = next(rest, len(words))
-        kept[index + 1 : free] = False
+        free = next(rest, len(words))
+        is_last[index : free - 1], values[free - 1] = False, value
     at = np.array(wedges, int)
-    kept[at], kept[at + 1] = _is_under_curve(words[at] >> 13 & 255, values[at], words[at + 1]), False
-    spent[at] += 1
-    return values[kept], spent[kept]
+    is_last[at], values[at + 1] = False, values[at]
+    is_last[at + 1] = _is_under_curve(words[at] >> 13 & 255, values[at], words[at + 1])
+    last = np.flatnonzero(is_last)
+    return values.take(last), last
 
 
 def in_bulk(words: Words, further: Iterator[int], log: Logarithm) -> Normals:
@@ -107,8 +110,8 @@ def _settled(word: int, further: Iterator[int], log: Logarithm) -> float:
     cores, widths, _ = _tables()
     while True:
         size, layer = word >> 13, word >> 13 & 255
-        x = (-size if word >> 12 & 1 else size) * widths.item(layer)
-        if size < cores.item(layer) or (layer and _is_under_curve(layer, x, next(further))):
+        x = size * widths.item(word >> 12 & 511)
+        if size < cores.item(2 * layer) or (layer and _is_under_curve(layer, x, next(further))):
             return x
         if not layer:
             return _tail(word, further, log)

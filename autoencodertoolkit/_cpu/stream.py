@@ -1,6 +1,7 @@
-"""The swaps of a shuffle as one compiled loop. In Python they take longer than a small model's whole epoch."""
+"""The two loops of the host's random stream that NumPy runs too slowly for a small model's step, compiled."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -9,25 +10,38 @@ import numpy as np
 from jax import lax
 
 from .._core import internals, scope
+from .._core.stream import xoshiro
 from . import xla
 
-Runs = list[tuple[range, int]]
+Runs = Sequence[tuple[range, int]]
 """Positions to swap, each run of them with the mask that cuts a word down to an index."""
 
-_SHORTEST = 256  # below this, the dispatch costs more than the loop saves
+_WORDS = 2**15
 _process = os.getpid()
 
 
-def pays(n: int) -> bool:
-    """Whether to use `swapped`. It must neither start JAX, which a script may yet configure, nor run after a fork."""
-    return (
-        _SHORTEST <= n <= 2**29
-        and os.getpid() == _process
-        and internals.has_started()
-        and xla.on_cpu()
-        and scope.is_eager()
-        and not internals.is_jit_disabled()
-    )
+def is_available() -> bool:
+    """These loops must neither start JAX, which a script may yet configure, nor use it after a fork."""
+    usable = os.getpid() == _process and internals.has_started()
+    return usable and xla.on_cpu() and scope.is_eager() and not internals.is_jit_disabled()
+
+
+def lane(state: jax.Array, steps: int) -> tuple[Any, jax.Array]:
+    """The state after so many steps, and their words. XLA makes one kernel of a loop on scalars."""
+    return lax.scan(lambda state, _: xoshiro.step(state), tuple(state), length=steps, unroll=4)
+
+
+def block(state: xoshiro.States) -> tuple[np.ndarray, xoshiro.States]:
+    """The words that follow one state, and the state after them."""
+    with jax.enable_x64(True):
+        words = np.asarray(_block(state[0]))
+    return words[4:], words[None, :4].copy()
+
+
+@jax.jit
+def _block(state: jax.Array) -> jax.Array:
+    end, words = lane(state, _WORDS)
+    return jnp.hstack([*end, words])
 
 
 def swapped(n: int, runs: Runs, bits: np.ndarray) -> tuple[np.ndarray, int] | None:
