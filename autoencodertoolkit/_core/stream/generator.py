@@ -90,15 +90,17 @@ class Stream:
 
     def _some_normals(self, most: int) -> np.ndarray:
         """Successive scalar draws. They are made ahead, and serve whenever the stream stands just after one."""
-        words, (values, last, offset) = self._words, self._normals
-        first = int(last.searchsorted(words.spent - offset))
-        if not 0 < first < len(values) or last.item(first - 1) + offset + 1 != words.spent:
-            first, offset, ahead = 0, words.spent, min(max(most + most // 16, words.spent), BLOCK // 2) + 16
-            while not len((found := ziggurat.in_sequence(words.peek(ahead), _LOGARITHMS[self.julia]))[0]):
-                ahead *= 2
-            values, last, offset = self._normals = *found, offset
-        if len(block := values[first : first + most]):
-            words.spent = last.item(first + len(block) - 1) + offset + 1
+        words, log, (values, last, offset) = self._words, _LOGARITHMS[self.julia], self._normals
+        if not most:
+            return values[:0]
+        if (first := int(last.searchsorted(words.spent - offset))) == len(values):
+            ahead = words.peek(min(max(most + most // 16, words.spent), BLOCK // 2) + 16)
+            first, offset, (values, last) = 0, words.spent, ziggurat.in_sequence(ahead, log)
+            self._normals = values, last, offset
+        if not len(values) or words.spent != offset + (first and last.item(first - 1) + 1):
+            return np.array([ziggurat.settled(next(words), words, log)])
+        block = values[first : first + most]
+        words.spent = offset + last.item(first + len(block) - 1) + 1
         return block
 
     def integers(self, shape: Shape, n: int) -> np.ndarray:

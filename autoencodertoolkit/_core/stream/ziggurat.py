@@ -102,11 +102,12 @@ def in_bulk(words: Words, further: Iterator[int], log: Logarithm) -> Normals:
     """One normal for each of `words`. A point outside its core takes what it needs from `further`."""
     values, outside = _points(words)
     for index in outside.tolist():
-        values[index] = _settled(words.item(index), further, log)
+        values[index] = settled(words.item(index), further, log)
     return values
 
 
-def _settled(word: int, further: Iterator[int], log: Logarithm) -> float:
+def settled(word: int, further: Iterator[int], log: Logarithm) -> float:
+    """The normal that begins with `word`."""
     cores, widths, _ = _tables()
     while True:
         size, layer = word >> 13, word >> 13 & 255
