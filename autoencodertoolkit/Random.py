@@ -8,7 +8,7 @@ JAX's generator instead, and leaves the stream alone.
 import contextlib
 import math
 from collections.abc import Iterator
-from typing import Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,7 @@ from jaxtyping import PRNGKeyArray
 
 from ._core import noise, scope
 from ._core.inputs import checks
+from ._core.inputs.absent import explaining
 from ._core.inputs.arrays import Data, is_traced, like_data
 from ._core.noise import Key, replay
 from ._core.stream.generator import RELEASES, Stream
@@ -172,3 +173,7 @@ def _take(values: Any, index: Any) -> Any:
         return values.start + values.step * index
     flat = values.ravel(order="F")
     return jnp.take(flat, index) if is_traced(index) else flat[index]
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = explaining(__name__)

@@ -4,7 +4,7 @@
 """
 
 import abc
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import equinox as eqx
 import jax
@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float
 
 from ._core.inputs import checks
+from ._core.inputs.absent import explaining
 from ._core.inputs.arrays import Data, numbers
 from .Random import sample
 
@@ -166,3 +167,7 @@ def _rows(data: Any, dims: int, argument: str) -> Any:
 
 def _or(vector: Any, default: int) -> Any:
     return vector if vector.size else default
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = explaining(__name__)

@@ -1,5 +1,7 @@
 """AutoEncoderToolkit.jl in Python, on JAX."""
 
+from typing import TYPE_CHECKING
+
 from . import (
     JLD2,
     AEs,
@@ -17,6 +19,7 @@ from . import (
     plots,
     utils,
 )
+from ._core.inputs.absent import explaining
 from ._core.inputs.names import record
 from ._core.mutation.module import Module
 from ._core.user_code.trust import pure
@@ -78,3 +81,6 @@ __all__ = [
     "encoder_logposterior", "evaluation", "fit", "plots", "pure", "record", "sample", "spherical_logprior",
     "train_", "utils",
 ]  # fmt: skip
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = explaining(__name__)

@@ -18,6 +18,7 @@ from . import encoders
 from ._core import scope
 from ._core.compilation.compiled import compiled
 from ._core.inputs import checks
+from ._core.inputs.absent import explaining
 from ._core.inputs.arrays import Data
 from ._core.inputs.names import Options, Record, keywords, record, record_from
 from ._core.mutation.module import Module
@@ -292,9 +293,7 @@ def networks_in(module: str) -> Callable[[str], Any]:
 
     def find(name: str) -> Any:
         known = vars(encoders) if name.endswith("Encoder") else globals() if name.endswith("Decoder") else {}
-        if name not in known:
-            raise AttributeError(f"module {module!r} has no attribute {name!r}")
-        return known[name]
+        return known[name] if name in known else explaining(module)(name)
 
     return find
 

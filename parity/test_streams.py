@@ -11,11 +11,11 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import Flux, HVAEs, Random, RHVAEs
 from parity.replay import RECORDINGS, leaf, resolve
 
-FILES = {"1.10": "streams.json", "1.12": "streams-1.12.json"}
-TYPES = {"Float32": np.float32, "Float64": np.float64, "UInt64": np.uint64, "Int64": np.int64}
+FILES = {"streams.json": "1.10", "streams-edges.json": "1.10", "streams-1.12.json": "1.12"}
+TYPES = {name: np.dtype(name.lower()).type for name in ("Float32", "Float64", "Int32", "Int64", "UInt8", "UInt64")}
 CASES = [
     pytest.param(julia, case, id=f"{julia} {case['name']}", marks=[pytest.mark.slow] * ("training" in case["name"]))
-    for julia, name in FILES.items()
+    for name, julia in FILES.items()
     if (RECORDINGS / name).exists()
     for case in json.loads((RECORDINGS / name).read_text("utf-8"))
 ]
@@ -36,6 +36,8 @@ CALLS = {
     "apply": lambda f, x: f(x),
     "part": lambda parts, position: parts[position],
     "epochs": epochs,
+    "Pair": lambda first, second: (first, second),
+    "Distances.SqEuclidean": lambda: "sqeuclidean",
     "NearestNeighbors.KDTree": lambda x: KDTree(x.T),
     "HVAEs.HVAE": lambda *args: HVAEs.HVAE(*args, exact_dynamics=False),
     "RHVAEs.RHVAE": lambda *args: RHVAEs.RHVAE(*args, exact_dynamics=False),

@@ -5,7 +5,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,7 @@ from jaxtyping import Array
 
 from .._core.compilation.compiled import compiled
 from .._core.inputs import checks
+from .._core.inputs.absent import explaining
 from .._core.inputs.arrays import Data
 from .layers.activations import logsoftmax
 
@@ -127,3 +128,7 @@ def squared_hinge_loss(y_hat: Array, y: Array, *, agg: Aggregate = jnp.mean) -> 
 
 def _total(terms: Array, dims: int) -> Array:
     return terms.sum(checks.axis(dims, terms.ndim), keepdims=True)
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = explaining(__name__)

@@ -1,6 +1,10 @@
 """The parts of Flux 0.14 that autoencoder scripts use, with Julia's shapes and numbers."""
 
+from typing import TYPE_CHECKING
+
+from .._core.inputs.absent import explaining
 from . import Losses, Optimisers, Train
+from .data.arrays import batched_vec, chunk, rand_like, randn_like
 from .data.observations import DataLoader, getobs, numobs, shuffleobs, splitobs
 from .data.onehot import onecold, onehot, onehotbatch
 from .devices import cpu, f32, f64, gpu
@@ -97,6 +101,7 @@ from .Optimisers.rules import (
     SignDecay,
     WeightDecay,
 )
+from .parameters import destructure, fmap, trainables
 from .Train import adjust_, freeze_, setup, thaw_, update_
 
 σ = sigmoid
@@ -107,13 +112,17 @@ __all__ = [
     "DataLoader", "Dense", "Descent", "Dropout", "GlobalMaxPool", "GlobalMeanPool", "LayerNorm", "Lion",
     "Losses", "MaxPool", "MeanPool", "Momentum", "NAdam", "Nesterov", "OAdam", "OptimiserChain", "Optimisers",
     "Parallel", "RAdam", "RMSProp", "Rprop", "SamePad", "Scale", "SignDecay", "SkipConnection", "Train",
-    "Upsample", "WeightDecay", "adjust_", "binarycrossentropy", "celu", "cpu", "crossentropy", "dropout", "elu",
-    "f32", "f64", "flatten", "freeze_", "gelu", "getobs", "glorot_normal", "glorot_uniform", "gpu", "gradient",
-    "hardsigmoid", "hardswish", "hardtanh", "hcat", "huber_loss", "identity", "kaiming_normal",
-    "kaiming_uniform", "kldivergence", "leakyrelu", "lisht", "loadmodel_", "logcosh", "logitbinarycrossentropy",
-    "logitcrossentropy", "logsigmoid", "logsoftmax", "mae", "mish", "mse", "msle", "normalise", "numobs",
-    "onecold", "onehot", "onehotbatch", "ones32", "orthogonal", "rand32", "randn32", "relu", "relu6", "selu",
-    "setup", "shuffleobs", "sigmoid", "sigmoid_fast", "softmax", "softplus", "softshrink", "softsign",
-    "sparse_init", "splitobs", "state", "swish", "tanh", "tanh_fast", "tanhshrink", "testmode_", "thaw_",
-    "trainmode_", "trelu", "truncated_normal", "update_", "vcat", "withgradient", "zeros32",
+    "Upsample", "WeightDecay", "adjust_", "batched_vec", "binarycrossentropy", "celu", "chunk", "cpu",
+    "crossentropy", "destructure", "dropout", "elu", "f32", "f64", "flatten", "fmap", "freeze_", "gelu",
+    "getobs", "glorot_normal", "glorot_uniform", "gpu", "gradient", "hardsigmoid", "hardswish", "hardtanh",
+    "hcat", "huber_loss", "identity", "kaiming_normal", "kaiming_uniform", "kldivergence", "leakyrelu", "lisht",
+    "loadmodel_", "logcosh", "logitbinarycrossentropy", "logitcrossentropy", "logsigmoid", "logsoftmax", "mae",
+    "mish", "mse", "msle", "normalise", "numobs", "onecold", "onehot", "onehotbatch", "ones32", "orthogonal",
+    "rand32", "rand_like", "randn32", "randn_like", "relu", "relu6", "selu", "setup", "shuffleobs", "sigmoid",
+    "sigmoid_fast", "softmax", "softplus", "softshrink", "softsign", "sparse_init", "splitobs", "state",
+    "swish", "tanh", "tanh_fast", "tanhshrink", "testmode_", "thaw_", "trainables", "trainmode_", "trelu",
+    "truncated_normal", "update_", "vcat", "withgradient", "zeros32",
 ]  # fmt: skip
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = explaining(__name__)

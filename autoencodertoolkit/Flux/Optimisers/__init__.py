@@ -1,5 +1,8 @@
 """Optimisers.jl: the update rules, and the functions on an optimiser's state."""
 
+from typing import TYPE_CHECKING
+
+from ..._core.inputs.absent import explaining
 from .rules import (
     AbstractRule,
     AccumGrad,
@@ -34,3 +37,6 @@ __all__ = [
     "OptimiserChain", "OptimiserState", "RAdam", "RMSProp", "Rprop", "SignDecay", "WeightDecay", "adjust_",
     "freeze_", "setup", "thaw_", "update_",
 ]  # fmt: skip
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+    __getattr__ = explaining(__name__)
