@@ -88,3 +88,13 @@ def test_samples_are_fresh_unless_a_key_is_given():
     model, key = make_rhvae(), jax.random.key(0)
     assert not np.array_equal(AET.sample(model, 3), AET.sample(model, 3))
     np.testing.assert_array_equal(AET.sample(model, 3, key=key), AET.sample(model, 3, key=key))
+
+
+@pytest.mark.parametrize("kind", ["SimpleGaussian", "JointGaussianLog", "JointGaussian", "Bernoulli", "Categorical"])
+def test_the_likelihood_of_an_output_reads_from_z_only_whether_there_is_a_batch(kind):
+    decoder = getattr(AET, f"{kind}Decoder")(*SIZES[:4], Flux.softmax if kind == "Categorical" else Flux.sigmoid)
+    x, z = Random.rand(SIZES[0], 8), Random.randn(LATENT, 8)
+    expected = AET.decoder_loglikelihood(x, z, decoder)
+    for other in (np.zeros((1, 1)), np.full((5, 3), np.nan), x):
+        np.testing.assert_allclose(AET.decoder_loglikelihood(x, other, decoder, decoder(z)), expected, rtol=1e-5)
+    assert AET.decoder_loglikelihood(x, np.zeros(1), decoder, decoder(z)) == pytest.approx(expected.sum(), rel=1e-5)

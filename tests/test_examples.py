@@ -53,6 +53,14 @@ def test_pipeline_resumes_as_if_unbroken(run, capsys):
     assert Path("broken/pipeline.png").is_file()
 
 
+def test_same_seed_prints_what_julia_printed_and_the_manual_shows_both(run, capsys):
+    run("same_seed")
+    assert capsys.readouterr().out == (EXAMPLES / "same_seed.txt").read_text("utf-8")
+    page = (EXAMPLES.parent / "porting.md").read_text("utf-8")
+    for suffix in ("jl", "py", "txt"):
+        assert (EXAMPLES / f"same_seed.{suffix}").read_text("utf-8") in page
+
+
 def test_denoising_removes_noise(run):
     script = run("denoising")
     noisy, clean = script["test_in"], script["test"]

@@ -1,7 +1,10 @@
 """Every name in the manual of AutoEncoderToolkit.jl 0.1.2 exists here, under the porting rules."""
 
+import re
+
 import pytest
 
+from autoencodertoolkit._core.inputs import absent
 from parity.replay import resolve
 
 MANUAL = {
@@ -51,3 +54,33 @@ def test_a_models_module_also_has_the_networks(name):
     assert resolve(name) is resolve(name.split(".")[1])
     with pytest.raises(AttributeError, match="has no attribute 'No"):
         resolve(name.replace(".", ".No"))
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"),
+    [
+        ("JointLogEncoder", "JointGaussianLogEncoder"),
+        ("VAEs.SimpleDecoder", "SimpleGaussianDecoder"),
+        ("RHVAE", "RHVAEs.RHVAE"),
+        ("RHVAEs.train", "write train_"),
+        ("Flux.params", "Flux.setup"),
+        ("Flux.ADAM", "now Adam"),
+        ("Flux.Optimisers.ADAMW", "now AdamW"),
+        ("Flux.train!", "AET.train_"),
+        ("Random.seed", "write seed_"),
+        ("Random.shuffle!", "x = Random.shuffle"),
+        ("StatsBase.std", "ddof=1"),
+    ],
+)
+def test_an_absent_name_says_what_to_write(name, advice):
+    with pytest.raises(AttributeError, match=f"has no attribute .*: .*{advice}"):
+        resolve(name)
+
+
+def test_advice_is_for_absent_names_and_names_what_exists():
+    for module, table in absent._ADVICE.items():
+        for name, advice in table.items():
+            with pytest.raises(AttributeError, match=re.escape(advice)):
+                resolve(f"{module}.{name}".lstrip("."))
+            for mentioned in re.findall(r"\b(?:AET\.|(?=Flux\.|Random\.|StatsBase\.))(\w+(?:\.\w+)*)", advice):
+                resolve(mentioned)

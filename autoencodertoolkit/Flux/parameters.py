@@ -114,6 +114,8 @@ def _like(old: Any, new: Any) -> Any:
 def _child(node: Any, step: Any) -> Any:
     if node is None:  # the gradient of an unused part
         return None
+    if step == "parent" and eqx.is_array(node):  # a tied transpose reads as an array
+        return node.T
     by_name = isinstance(step, str) and not isinstance(node, dict)
     return getattr(node, step) if by_name else operator.getitem(node, step)
 

@@ -181,7 +181,7 @@ def _lloyd(rows: Float[np.ndarray, "samples features"], count: int, stream: Stre
         sizes, before = np.bincount(labels, minlength=count), costs.sum(dtype=float)
         members = csr_array((np.ones(n, rows.dtype), (labels, np.arange(n))), (count, n))
         centres = (members @ rows / sizes.clip(1)[:, None]).astype(rows.dtype)
-        centres[sizes == 0] = rows[_drawn_apart(distances_to, costs, np.count_nonzero(sizes == 0), stream, [])]
+        centres[sizes == 0] = rows[_drawn_apart(distances_to, costs, int(np.sum(sizes == 0)), stream, [])]
         labels, costs = assigned(centres)
         if abs(costs.sum(dtype=float) - before) < _KMEANS_TOLERANCE:
             break

@@ -33,8 +33,8 @@ def chunk(
     length = x.shape[axis := checks.axis(x.ndim if dims is None else dims, x.ndim)]
     if (n is None) == (size is None):
         raise TypeError(f"chunk takes either n or size, got n={n} and size={size}")
-    if np.ndim(size):
-        edges = [0, *itertools.accumulate(checks.integer(part, "each size", least=0) for part in np.asarray(size))]
+    if isinstance(size, Sequence | np.ndarray):
+        edges = [0, *itertools.accumulate(checks.integer(part, "each size", least=0) for part in size)]
         if edges[-1] != length:
             raise ValueError(f"size must add up to {length}, the length of the axis, got {edges[-1]}")
     else:

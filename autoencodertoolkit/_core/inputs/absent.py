@@ -30,19 +30,18 @@ _OPTIMISERS = {
         ADADelta="AdaDelta", ClipValue="ClipGrad", Optimiser="OptimiserChain",
     ),
     **_each("call Flux.adjust_(opt, eta) after each epoch, or use an optax schedule", "ExpDecay InvDecay"),
-    **_each("write Flux.{}", "destructure trainables"),
     "train_": "write a loop of AET.train_(model, x, opt, loss_function=loss), or call AET.fit",
 }  # fmt: skip
 
 _LOSSES = _each(
     "write it with jax.numpy, or see optax.losses",
-    "binary_focal_loss dice_coeff_loss focal_loss hinge_loss label_smoothing poisson_loss siamese_contrastive_loss "
-    "squared_hinge_loss tversky_loss",
+    "binary_focal_loss dice_coeff_loss focal_loss label_smoothing siamese_contrastive_loss tversky_loss",
 )
 
 _FLUX = {
     **_OPTIMISERS,
     **_LOSSES,
+    **_each("write Flux.Losses.{}", "hinge_loss poisson_loss squared_hinge_loss"),
     **_each(
         "write opt = Flux.setup(rule, model) and Flux.gradient(loss, model), or Flux.trainables(model) for the arrays",
         "params Params",
@@ -128,7 +127,7 @@ _ADVICE = {
     "": _TOP,
     "Flux": _FLUX,
     "Flux.Losses": _LOSSES,
-    "Flux.Optimisers": _OPTIMISERS,
+    "Flux.Optimisers": _OPTIMISERS | _each("write Flux.{}", "destructure trainables"),
     "Flux.Train": _OPTIMISERS,
     "Random": _RANDOM,
     "StatsBase": _STATSBASE,

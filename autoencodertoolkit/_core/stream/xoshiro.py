@@ -6,7 +6,7 @@ over GF(2), so a table jumps far ahead, and many segments of one sequence then r
 
 import functools
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ def seeded(seed: int) -> States:
     return np.frombuffer(hashlib.sha256(data).digest(), np.uint64)[None]
 
 
-def step(state: Sequence[Any]) -> tuple[tuple[Any, ...], Any]:
+def step(state: Iterable[Any]) -> tuple[tuple[Any, ...], Any]:
     """The next state and the word of this one. The four parts of a state are NumPy or JAX arrays of uint64."""
     s0, s1, s2, s3 = state
     a, b = s2 ^ s0, s3 ^ s1

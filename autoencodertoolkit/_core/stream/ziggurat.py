@@ -40,7 +40,7 @@ def _tables() -> _Tables:
         while len(edges) < 255:
             heights.insert(0, heights[0] + area / edges[0])
             edges.insert(0, (-2 * heights[0].ln()).sqrt())
-        outer, inner = [area / heights[-1], *edges], [edge, 0, *edges[:-1]]
+        outer, inner = [area / heights[-1], *edges], [edge, 0 * edge, *edges[:-1]]
         cores = [int(unit * a / b) for a, b in zip(inner, outer, strict=True)]
         widths = [sign * x / unit for x in outer for sign in (1, -1)]
         return _Tables(np.repeat(cores, 2), np.array(widths, float), np.array([1, *heights], float))
