@@ -62,11 +62,8 @@ def test_metric_and_critic():
     agree(infomax["model"].mi(infomax["input"], infomax["z"]), infomax["mi"])
 
 
-def test_closure_loads_only_through_its_state():
+def test_a_model_with_a_closure_has_a_state_too():
     saved = load("ae_closure")
-    assert "model" in saved
-    with pytest.raises(JLD2.JLD2Error, match=r"Main\.#\d+#\d+.*model_state"):
-        saved["model"]
     state = saved["model_state"]
     (latent, size), hidden = state.encoder.encoder.layers[0].weight.shape, state.decoder.decoder.layers[0].bias.size
     encoder = AET.Encoder(Flux.Chain(Flux.Dense(size, latent), lambda v: 2 * v))

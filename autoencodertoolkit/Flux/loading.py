@@ -42,7 +42,7 @@ def loadmodel_(model: M, source: Any) -> M:
         ValueError: If the two differ in structure or in a shape. Nothing has changed then.
     """
     scope.require_eager("loadmodel_")
-    source = state(source) if isinstance(source, eqx.Module) else source
+    source = state(source) if isinstance(source, eqx.Module) else outline(source, lambda leaf: leaf)
     if isinstance(model, OptimiserState):
         model.restore(source)
         return model

@@ -3,19 +3,22 @@
 import os
 import secrets
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 
-def replace(path: str | os.PathLike[str], contents: bytes | memoryview) -> None:
-    """Put `contents` at `path`, so that a crash or a full disk leaves the old file whole."""
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` when it is complete, so that a crash or a full disk leaves the old one."""
     target = Path(path).resolve()  # A symbolic link stays one.
     draft = target.with_name(f".{secrets.token_hex(8)}.tmp")
     try:
         with draft.open("xb") as file:
             with suppress(FileNotFoundError):
                 shutil.copymode(target, draft)
-            file.write(contents)
+            yield file
             file.flush()
             os.fsync(file.fileno())  # Or a power cut could keep the new name and lose the data.
         draft.replace(target)
@@ -24,3 +27,9 @@ def replace(path: str | os.PathLike[str], contents: bytes | memoryview) -> None:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def replace(path: str | os.PathLike[str], contents: bytes | memoryview) -> None:
+    """Puts `contents` at `path` in that way."""
+    with replacing(path) as file:
+        file.write(contents)

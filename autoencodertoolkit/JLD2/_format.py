@@ -4,9 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 SIGNATURE = b"HDF5-based Julia Data Format, version "
-HEADER_SIZE = 512
-VERSION = 1
-"""Of our own layout of groups and attributes. Julia's files have none."""
+VERSION = 2
+"""Of the way in which we use JLD2. Julia's files have none."""
 
 
 class JLD2Error(ValueError):
@@ -26,10 +25,20 @@ class Struct:
     """A stored value that is more than a number, a string or an array of those.
 
     Its fields are stored values in turn. A type that merely wraps one, such as `Symbol`, calls it `value`.
+
+    Attributes:
+        for_python: Whether it is a group, with Python's type and fields, rather than a struct of Julia's.
     """
 
     type: Type
     fields: dict[str, Any]
+    for_python: bool = False
+
+
+def short_name(julia_type: Type) -> str:
+    """A type's package and name, without the modules between them."""
+    package, *inner = julia_type.name.split(".")
+    return "Core.Tuple" if package in ("Tuple", "NTuple") else ".".join([package, *inner[-1:]])
 
 
 def link_name(field: str) -> str:

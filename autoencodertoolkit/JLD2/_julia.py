@@ -1,46 +1,59 @@
 """Where a struct that Julia stored differs from ours: in its name, and in what its type holds."""
 
+from collections.abc import Iterable
 from typing import Any
 
-from ._format import Struct, Type, checked_count
+from ._format import Struct, Type, checked_count, short_name
+from ._layouts import LAYOUTS
 
-# A field without data, such as an activation, is a parameter of its struct's type. JLD2 leaves it out if no
-# field has data, and always did before version 0.4.54.
-_PARAMETER_OF_FIELD = {
-    "Flux.Chain": {"layers": 0},
-    "Flux.Dense": {"σ": 0},
-    "Flux.Scale": {"σ": 0},
-    "Flux.Conv": {"σ": 2},
-    "Flux.ConvTranspose": {"σ": 2},
-    "Flux.SkipConnection": {"layers": 0, "connection": 1},
-    "Flux.Parallel": {"connection": 0, "layers": 1},
-    "Flux.BatchNorm": {"λ": 0, "β": 1, "γ": 1, "μ": 3, "σ²": 3},
-    "Flux.LayerNorm": {"λ": 0},
-    "Flux.Dropout": {"dims": 1},
-    "Flux.Upsample": {"scale": 1, "size": 2},
-    "Optimisers.Leaf": {"state": 1},
+_WRAPPED_FUNCTIONS = "Base.ComposedFunction", "Base.Fix", "Base.Fix1", "Base.Fix2", "Base.BroadcastFunction"
+_FIELDS_KEPT = {
+    "Base.ReshapedArray": ("parent", "dims"),
+    "Base.SubArray": ("parent", "indices"),
+    "CategoricalArrays.CategoricalPool": ("levels",),
+    "DataFrames.DataFrame": ("columns", "colindex"),
+    "PooledArrays.PooledArray": ("refs", "pool"),
+    "Zygote.Params": ("order",),
 }
-
-
-def short_name(julia_type: Type) -> str:
-    """A type's package and name, without the modules between them."""
-    package, *inner = julia_type.name.split(".")
-    return "Core.Tuple" if package in ("Tuple", "NTuple") else ".".join([package, *inner[-1:]])
+"""The others only serve to look these up."""
 
 
 def full_name(julia_type: Any, depth: int = 2) -> str:
-    """A type as Julia prints it, shortened for a message."""
+    """A type's name with its parameters, down to `depth`."""
     if not isinstance(julia_type, Type):
-        return str(julia_type) if isinstance(julia_type, int) else "…"
+        plain = isinstance(julia_type, Struct) and julia_type.type.name == "Core.Symbol"
+        return f":{julia_type.fields['value']}" if plain else str(julia_type) if isinstance(julia_type, int) else "…"
     inner = [full_name(p, depth - 1) for p in julia_type.parameters[:8]] if depth else []
     return julia_type.name + (f"{{{', '.join(inner)}}}" if inner else "")
 
 
+def function_name(julia_type: Type) -> str | None:
+    """The name of a function's type, or None for any other."""
+    if short_name(julia_type) in _WRAPPED_FUNCTIONS:
+        return full_name(julia_type, depth=3)
+    return julia_type.name if ".#" in julia_type.name else None
+
+
+def flux_version(types: Iterable[Any]) -> str:
+    """The Flux that a file's types show. Flux 0.15 came with Optimisers 0.4, and its states list a pool's fields."""
+    for kind in (kind for kind in types if isinstance(kind, Type)):
+        name, layout = short_name(kind), LAYOUTS.get(short_name(kind))
+        has_new_parameters = name.startswith("Optimisers.") and layout and len(kind.parameters) > len(layout.parameters)
+        has_pool = name == "Core.NamedTuple" and _symbols(kind.parameters[0]) == ["k", "pad", "stride"]
+        if name == "Optimisers.AdamW" or has_new_parameters or has_pool:
+            return "0.15"
+    return "0.14"
+
+
 def fields_of(struct: Struct) -> dict[str, Any]:
     """The stored fields of a struct, completed and trimmed to those of its Python counterpart."""
-    name, parameters, fields = short_name(struct.type), struct.type.parameters, struct.fields
-    implied = _PARAMETER_OF_FIELD.get(name, {})
-    fields = {field: Struct(parameters[position], {}) for field, position in implied.items()} | fields
+    name, parameters, fields = short_name(struct.type), struct.type.parameters, dict(struct.fields)
+    if name in _FIELDS_KEPT:
+        return {field: value for field, value in fields.items() if field in _FIELDS_KEPT[name]}
+    # A field without data, such as an activation, is a parameter of its struct's type. JLD2 leaves it out if no
+    # field has data, and always did before version 0.4.54.
+    if name in LAYOUTS and len(parameters) == len(LAYOUTS[name].parameters):
+        fields = {field: Struct(parameters[at], {}) for field, at in LAYOUTS[name].positions.items()} | fields
     match name:
         case "Core.Tuple" if "value" not in fields:
             types = enumerate(_element_types(struct.type), 1)
@@ -48,17 +61,25 @@ def fields_of(struct: Struct) -> dict[str, Any]:
         case "Core.NamedTuple" if parameters:
             named = zip(_symbols(parameters[0]), _element_types(parameters[1]), strict=True)
             return {field: Struct(element, {}) for field, element in named} | fields
-        case "Base.ReshapedArray":
-            fields.pop("mi", None)
+        case "Core.Union" | "Core.UnionAll":
+            return {"name": fields.get("description") or _innermost(struct)}
+        case "Base.Irrational":
+            fields["name"] = parameters[0]
+        case "StaticArraysCore.SArray" | "StaticArraysCore.MArray" | "StaticArrays.SArray" | "StaticArrays.MArray":
+            fields["shape"] = _element_types(parameters[0])
+        case "DimensionalData.DimArray" | "DimensionalData.DimStack":
+            return _with_dimensions(fields)
         case "Base.PermutedDimsArray":
             fields["perm"] = parameters[2]
         case "Flux.Upsample":
             fields["mode"] = parameters[0]
-        case "Flux.LayerNorm" if not fields["affine"]:
+        case "Flux.LayerNorm" if not fields.get("affine", True):
             fields["diag"] = None
-        case "Flux.ConvTranspose":  # Older versions of Flux lack the field.
+        case "Flux.ConvTranspose" if "stride" in fields:  # Older versions of Flux lack the field.
             fields.setdefault("outpad", (0,) * len(fields["stride"].fields))
-        case "Flux.Dropout":
+        case "Flux.AlphaDropout":
+            fields.pop("rng", None)
+        case "Flux.Dropout" if "dims" in fields:
             fields.pop("rng", None)
             fields["dims"] = None if _is_colon(fields["dims"]) else fields["dims"]
         case "AutoEncoderToolkit.HVAE" | "AutoEncoderToolkit.RHVAE":
@@ -66,6 +87,35 @@ def fields_of(struct: Struct) -> dict[str, Any]:
         case "AutoEncoderToolkit.Reshape":
             fields["shape"] = tuple(-1 if _is_colon(n) else n for n in fields_of(fields["shape"]).values())
     return fields
+
+
+def _with_dimensions(fields: dict[str, Any]) -> dict[str, Any]:
+    """A dimension's name is in its type, and a layer's keeps its spelling."""
+
+    def pairs(dims: Struct) -> Struct:
+        named = ((_dimension_name(dim.type), dim.fields.get("val")) for dim in fields_of(dims).values())
+        return _python("list", {str(i): _python("list", {"1": name, "2": val}) for i, (name, val) in enumerate(named)})
+
+    fields |= {key: pairs(fields[key]) for key in ("dims", "refdims")}
+    if "layerdims" in fields:
+        fields |= {key: _python("dict", fields_of(fields[key])) for key in ("data", "layermetadata")}
+        fields["layerdims"] = _python("dict", {k: pairs(dims) for k, dims in fields_of(fields["layerdims"]).items()})
+    return fields
+
+
+def _dimension_name(kind: Type) -> str:
+    return kind.parameters[0].fields["value"] if kind.name.endswith(".Dim") else kind.name.rpartition(".")[2]
+
+
+def _python(name: str, fields: dict[str, Any]) -> Struct:
+    return Struct(Type(name), fields, for_python=True)
+
+
+def _innermost(kind: Any) -> str:
+    """The name of a type with open parameters."""
+    while isinstance(kind, Struct) and "body" in kind.fields:
+        kind = kind.fields["body"]
+    return kind.name if isinstance(kind, Type) else kind.fields["description"]
 
 
 def _element_types(julia_type: Type) -> tuple[Any, ...]:

@@ -2,15 +2,14 @@
 
 import os
 from collections import UserDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
-import h5py
-
+from . import _dynamics, _julia
 from ._format import SIGNATURE, JLD2Error
-from ._hdf5 import File
+from ._hdf5.parsing import File
 from ._reader import MissingEntry, Reader
 from ._rebuilder import Rebuilder
 
@@ -28,26 +27,33 @@ class Entries(UserDict[str, Any]):
         return value
 
 
-def read(path: str | os.PathLike[str], keys: tuple[str, ...]) -> Any:
+def read(
+    path: str | os.PathLike[str], keys: tuple[str, ...], functions: Mapping[str, Callable[..., Any]], flux: str | None
+) -> Any:
     """What `load` returns."""
-    with open(path, "rb") as stream, _explained(os.fspath(path)):
+    with open(path, "rb") as stream, _explained(os.fspath(path)), ThreadPoolExecutor(_THREADS) as pool:
         if not stream.read(64).startswith((SIGNATURE, _OLD_SIGNATURE)):
             raise JLD2Error("it is not a JLD2 file")
-        with h5py.File(stream, "r") as groups, ThreadPoolExecutor(_THREADS) as pool:
-            reader = Reader(File(stream, pool), groups)
-            rebuilder = Rebuilder(reader.from_julia)
+        reader = Reader(File(stream, pool))
+        rebuilder = Rebuilder(functions, lambda: flux or _julia.flux_version(reader.types()))
 
-            def entries(folder: str) -> dict[str, Any]:
-                found = {}
-                for key, address in reader.entries(folder):
-                    try:
-                        with _explained(f"{key!r} from {os.fspath(path)}"):
-                            found[key] = rebuilder.entry(reader.entry(key, address))
-                    except JLD2Error as error:
-                        found[key] = JLD2Error(*error.args)  # Without the traceback, which holds the reader.
-                return found
+        def entry(key: str, address: int | None) -> Any:
+            value = rebuilder.entry(reader.entry(key, address), from_julia := reader.is_from_julia(address))
+            if from_julia and key != _dynamics.ENTRY and reader.has(_dynamics.ENTRY):
+                _dynamics.restore(key, value, entry(*next(reader.entries(_dynamics.ENTRY))))
+            return value
 
-            found = [entries(key.strip("/")) for key in keys or ("",)]
+        def entries(folder: str) -> dict[str, Any]:
+            found = {}
+            for key, address in reader.entries(folder):
+                try:
+                    with _explained(f"{key!r} from {os.fspath(path)}"):
+                        found[key] = entry(key, address)
+                except JLD2Error as error:
+                    found[key] = JLD2Error(*error.args)  # Without the traceback, which holds the reader.
+            return {key: value for key, value in found.items() if key != _dynamics.ENTRY or key == folder}
+
+        found = [entries(key.strip("/")) for key in keys or ("",)]
     if not keys:
         return _guarded(found[0])
     values = tuple(_nested(part, key.strip("/")) for part, key in zip(found, keys, strict=True))
@@ -80,5 +86,7 @@ def _explained(subject: str) -> Iterator[None]:
         raise KeyError(f"{subject} has {error.args[0]}") from None
     except JLD2Error as error:
         raise JLD2Error(f"cannot load {subject}: {error}") from None
+    except RecursionError:
+        raise JLD2Error(f"cannot load {subject}: its values are nested too deeply") from None
     except Exception as error:
         raise JLD2Error(f"cannot load {subject}: it is damaged or truncated ({error!r:.200})") from error

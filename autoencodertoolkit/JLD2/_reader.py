@@ -2,30 +2,25 @@
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
-import h5py
 import numpy as np
 
 from ._format import VERSION, JLD2Error, Struct, Type, checked_count, field_name
-from ._hdf5 import Datatype, File, Node
+from ._hdf5.parsing import Datatype, File, Node
 
 _UNFINISHED = object()
 
 
 class Reader:
-    """Reads each object once, so that what the file shares stays shared.
+    """Reads each object once, so that what the file shares stays shared."""
 
-    h5py lists the links of groups, whose structures all carry checksums. `File` reads the rest.
-    """
-
-    def __init__(self, file: File, groups: h5py.File) -> None:
+    def __init__(self, file: File) -> None:
         self._file = file
-        self._groups = groups
         self._values: dict[int, Any] = {}
-        self._root = h5py.h5o.get_info(groups["/"].id).addr
-        version = self._attribute(self._file.node(self._root), "format_version")
-        self.from_julia = version is None
+        self._decoders: dict[int, Callable[[bytes], Any]] = {}
+        self._version = version = self._attribute(file.node(file.root), "format_version")
         if version is not None and version > VERSION:
             raise JLD2Error(
                 f"it has format version {version}, which is newer than this package's {VERSION}. "
@@ -43,14 +38,26 @@ class Reader:
             if address in seen:
                 raise JLD2Error("the file is damaged: its groups form a cycle")
             seen.add(address)
-            links = {f"{path}/{name}".lstrip("/"): address for name, address in self._links(path).items()}
+            links = {f"{path}/{name}".lstrip("/"): target for name, target in self._file.links(address, path).items()}
             pending += reversed([link for link in links.items() if link[0] != "_types"])
 
     def entry(self, path: str, address: int | None) -> Any:
         """The stored value of one of `entries`."""
-        value = self._value(address, path)
-        self._file.wait()
-        return value
+        return self._value(address, path)
+
+    def is_from_julia(self, address: int | None) -> bool:
+        """Whether Julia wrote the entry. Our root group comes last, so what follows it was appended."""
+        return self._version is None or (self._version > 1 and (address or 0) > self._file.root)
+
+    def has(self, name: str) -> bool:
+        """Whether the root group has this link."""
+        return name in self._file.links(self._file.root, "")
+
+    def types(self) -> Iterator[Any]:
+        """The types of Julia's structs in the file, as far as they can be read."""
+        for address in self._file.links(self._find("_types") or 0, "_types").values() if self.has("_types") else ():
+            with suppress(JLD2Error):
+                yield self._value(address)
 
     def _value(self, address: int | None, path: str | None = None) -> Any:
         if address is None:
@@ -67,11 +74,10 @@ class Reader:
         return self._values[address]
 
     def _find(self, path: str) -> int | None:
-        address: int | None = self._root
+        address: int | None = self._file.root
         names = path.split("/") if path else []
         for depth, name in enumerate(names):
-            is_group = address is not None and self._file.node(address).datatype is None
-            links = self._links("/".join(names[:depth])) if is_group else {}
+            links = {} if address is None else self._file.links(address, "/".join(names[:depth]))
             if name not in links:
                 raise MissingEntry(f"no entry {path!r}; there are {[k for k in links if k != '_types']}")
             address = links[name]
@@ -84,29 +90,21 @@ class Reader:
             return False  # It fails again when it is read, and as one entry only.
         return node.datatype is None and "type" not in node.attributes
 
-    def _links(self, path: str) -> dict[str, int | None]:
-        """The addresses in a group, in the order of writing. `None` stands for a soft or external link."""
-        links = []
-
-        def note(name: bytes, link: h5py.h5l.LinkInfo) -> None:
-            address = link.u if link.type == h5py.h5l.TYPE_HARD else None
-            links.append((link.corder if link.corder_valid else 0, name.decode(), address))
-
-        with self._file.lock:
-            self._groups.id.links.iterate(note, info=True, obj_name=f"/{path}".encode())
-        return {name: address for _, name, address in sorted(links)}
-
     def _read(self, address: int, path: str | None) -> Any:
         node = self._file.node(address)
         tag = self._attribute(node, "type")
         if node.datatype is None:
-            if path is None or tag is None:
+            if tag is None or (path is None and node.indexed):
                 raise JLD2Error("the file is damaged: a group stands where a value should")
-            links = self._links(path).items()
-            return Struct(Type(tag), {field_name(k): self._value(a, f"{path}/{k}") for k, a in links})
+            links = self._file.links(address, path or "").items()
+            fields = {field_name(name): self._value(at, path and f"{path}/{name}") for name, at in links}
+            return Struct(Type(tag), fields, for_python=True)
         if node.data is None:
             return self._attribute(node, "julia_type")
-        return self._data(node) if tag is None else Struct(Type(tag), {"value": self._data(node)})
+        value = self._data(node)  # even if Python has its own, so that no damage goes unnoticed
+        if "python" in node.attributes:
+            return self._attribute(node, "python")
+        return value if tag is None else Struct(Type(tag), {"value": value}, for_python=True)
 
     def _attribute(self, node: Node, name: str, default: Any = None) -> Any:
         return self._data(node.attributes[name]) if name in node.attributes else default
@@ -124,20 +122,33 @@ class Reader:
         assert shape is not None
         if is_array and datatype.kind == "number":
             return self._file.numbers(node, datatype.dtype, shape)
+        if is_array and (dtype := self._complex(datatype)):
+            return self._file.numbers(node, dtype, shape)
         size, count = datatype.size, math.prod(shape)
         data, decode = self._file.contents(node, size * count), self._decoder(datatype)
         if not is_array:
             return decode(data)
         return _objects([decode(data[i : i + size]) for i in range(0, len(data), size)], shape)
 
+    def _complex(self, datatype: Datatype) -> np.dtype | None:
+        """NumPy's type for Julia's complex floats."""
+        parts = [member.dtype for _, member in datatype.members.values()]
+        if parts in ([np.float32] * 2, [np.float64] * 2) and datatype.address:
+            return np.dtype(f"c{datatype.size}") if self._value(datatype.address).name == "Base.Complex" else None
+        return None
+
     def _decoder(self, datatype: Datatype, address: int = 0) -> Callable[[bytes], Any]:
         """Maps an element's bytes to its value. `address` is where a field's type is committed."""
-        address = address or datatype.address
+        if not (address := address or datatype.address):
+            return self._new_decoder(datatype, 0)
+        if address not in self._decoders:
+            self._decoders[address] = self._new_decoder(datatype, address)
+        return self._decoders[address]
+
+    def _new_decoder(self, datatype: Datatype, address: int) -> Callable[[bytes], Any]:
         if list(datatype.members) == ["name", "parameters"] and _is_sequence(datatype, "parameters"):
             name, parameters = (self._member(datatype, key) for key in datatype.members)
             return lambda data: Type(name(data), tuple(parameters(data)))
-        if not address and datatype.kind == "opaque":
-            return lambda data: Struct(Type(f"Int{8 * len(data)}"), {})
         if not address:
             return lambda data: self._plain(datatype, data)
         julia_type = self._value(address)
@@ -164,6 +175,8 @@ class Reader:
             case "number":
                 [number] = np.frombuffer(data, datatype.dtype)
                 return number.item() if isinstance(number, np.int64 | np.float64 | np.bool_) else number
+            case "integer":
+                return int.from_bytes(data, "little", signed=datatype.dtype.kind == "i")
             case "string" | "text":
                 text = data if datatype.kind == "string" else self._file.heap_object(data)
                 return text.decode(errors="surrogateescape")

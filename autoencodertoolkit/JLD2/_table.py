@@ -19,6 +19,7 @@ CLASSES: dict[str, type] = {
     "Optimisers.AdaGrad": Flux.AdaGrad,
     "Optimisers.AdaMax": Flux.AdaMax,
     "Optimisers.Adam": Flux.Adam,
+    "Optimisers.AdamW": Flux.Optimisers.AdamWRule,
     "Optimisers.AMSGrad": Flux.AMSGrad,
     "Optimisers.ClipGrad": Flux.ClipGrad,
     "Optimisers.ClipNorm": Flux.ClipNorm,
@@ -36,6 +37,7 @@ CLASSES: dict[str, type] = {
     "Optimisers.WeightDecay": Flux.WeightDecay,
     "Flux.AdaptiveMaxPool": Flux.AdaptiveMaxPool,
     "Flux.AdaptiveMeanPool": Flux.AdaptiveMeanPool,
+    "Flux.AlphaDropout": Flux.AlphaDropout,
     "Flux.BatchNorm": Flux.BatchNorm,
     "Flux.Chain": Flux.Chain,
     "Flux.Conv": Flux.Conv,
@@ -74,6 +76,8 @@ CLASSES: dict[str, type] = {
     "AutoEncoderToolkit.RHVAE": AET.RHVAEs.RHVAE,
     "AutoEncoderToolkit.MetricChain": AET.RHVAEs.MetricChain,
     "AutoEncoderToolkit.NeuralGeodesic": AET.diffgeo.NeuralGeodesics.NeuralGeodesic,
+    "StatsBase.UnitRangeTransform": AET.StatsBase.UnitRangeTransform,
+    "StatsBase.ZScoreTransform": AET.StatsBase.ZScoreTransform,
     # Classes that Julia lacks go by their module and name here, such as "priors.Mixture".
 }
 

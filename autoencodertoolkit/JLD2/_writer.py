@@ -1,174 +1,176 @@
-"""From Python values to the bytes of a file: a dataset for each array, and a group for each container."""
+"""From Julia's values to the objects of a file.
 
-import io
+JLD2 reads a field from a reference as readily as from the struct itself. So only numbers and strings lie inside
+their struct here, and every other value is an object of its own, which keeps its identity.
+"""
+
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, BinaryIO
 
-import h5py
-import jax
 import numpy as np
-from h5py import h5a, h5d, h5g, h5p, h5s, h5t
 
-from ..Flux.Optimisers.state import Leaf, OptimiserState
-from . import _table
-from ._format import HEADER_SIZE, SIGNATURE, VERSION, link_name
+from ._format import SIGNATURE, VERSION, Struct, Type, link_name
+from ._hdf5 import encoding
+from ._hdf5.encoding import OPAQUE, REFERENCE, REFERENCES, TEXT, Data, Datatype, reference
+from ._values import STRING, Boxed, Elements, Noted, group, is_long_tuple, julia_type, symbol, tuple_of, type_of
 
 _HEADER = SIGNATURE + b"0.2.0\0 (autoencodertoolkit)\0"
-_COMPACT_BYTES = 8192  # Julia loses the shape of an empty array unless it is stored inside its header.
-_ADVICE = "Save Flux.state of the model or optimiser instead, and restore it with Flux.loadmodel_"
+_DATATYPE = encoding.compound({"name": TEXT, "parameters": REFERENCES})
+_WRITTEN_AS = {"Base.Dict": julia_type("JLD2.SerializedDict"), "Base.GMP.BigInt": STRING}
 
 
-def encode(entries: Mapping[str, Any]) -> memoryview:
-    """A whole file. It is made in memory, because the HDF5 library does not recover from a failed write."""
-    buffer = io.BytesIO()
-    with h5py.File(buffer, "w", libver=("v108", "v108"), userblock_size=HEADER_SIZE, track_order=True) as file:
-        file.attrs["format_version"] = VERSION
-        writer = _Writer(file["/"].id)
-        for key, value in entries.items():
-            *folders, _ = _names(key, entries)
-            for depth in range(1, len(folders) + 1):
-                if (folder := "/".join(folders[:depth])) not in file:
-                    writer.group(folder)
-            writer.write(key, value)
-    contents = buffer.getbuffer()
-    contents[: len(_HEADER)] = _HEADER
-    return contents
+def write(stream: BinaryIO, entries: Mapping[str, Any]) -> None:
+    """Writes a whole file. A slash in a name makes a folder."""
+    output = encoding.Output(stream)
+    writer, root = _Writer(output), dict[str, Any]()
+    for key, value in entries.items():
+        *folders, name = key.split("/")
+        folder = root
+        for part in folders:
+            folder = folder.setdefault(part, {})
+        folder[name] = writer.address(value)
+    root["_types"] = {f"{index:08}": address for index, address in enumerate(writer.types, 1)}
 
+    def links(folder: dict[str, Any]) -> dict[str, int]:
+        return {name: output.group(links(at), {}) if isinstance(at, dict) else at for name, at in folder.items()}
 
-def _names(key: Any, entries: Mapping[str, Any]) -> list[str]:
-    if not isinstance(key, str):
-        raise TypeError(f"the name of an entry must be a string, got {key!r}")
-    names = key.split("/")
-    if {"", "."} & set(names) or names[0] == "_types" or "\0" in key:
-        raise ValueError(f"{key!r} cannot name an entry: expected a name such as 'loss' or 'run/loss'")
-    if any("/".join(names[:depth]) in entries for depth in range(1, len(names))):
-        raise ValueError(f"{key!r} cannot name an entry, because it lies inside another one")
-    return names
+    output.finish(_HEADER, output.group(links(root), {"format_version": _number(VERSION)}))
 
 
 class _Writer:
-    """Writes each object once. Where it occurs again, the file links to it."""
+    """Writes each value and each type once.
 
-    def __init__(self, root: h5g.GroupID) -> None:
-        self._root = root
-        self._written: dict[int, tuple[Any, str]] = {}  # Keeps each object alive, so that its `id` is unique.
+    Attributes:
+        types: The addresses of the committed types.
+    """
 
-    def write(self, path: str, value: Any) -> None:
-        if id(value) in self._written:
-            first = self._written[id(value)][1]
-            if path.startswith(f"{first}/"):
-                raise ValueError(f"cannot save {first!r}: it contains itself, at {path!r}")
-            self._root.links.create_hard(path.encode(), self._root, first.encode())
-            return
-        self._written[id(value)] = value, path
-        tag, contents = _described(value, path)
-        target = self.group(path) if isinstance(contents, dict) else self._dataset(path, contents)
-        if tag:
-            datatype, data = _typed(tag)
-            h5a.create(target, b"type", datatype, h5s.create(h5s.SCALAR)).write(data, datatype)
-        if isinstance(contents, dict):
-            for field, child in contents.items():
-                self.write(f"{path}/{link_name(field)}", child)
+    def __init__(self, output: encoding.Output) -> None:
+        self._output = output
+        # Each table keeps the objects alive whose `id` it uses.
+        self._addresses: dict[int, tuple[Any, int]] = {}
+        self._ghosts: dict[int, tuple[Any, bool]] = {}
+        self._committed: dict[tuple[Type, Datatype], int] = {}
+        self._texts: dict[str, bytes] = {}
+        # The type of types is its own type, so it has to know its address.
+        itself = self._text("Core.DataType") + bytes(REFERENCES.size)
+        self._type_of_types = encoding.committed(output.end, _DATATYPE.size)
+        self.types = [output.commit(_DATATYPE, {"julia_type": Data(self._type_of_types, (), itself)})]
 
-    def group(self, path: str) -> h5g.GroupID:
-        properties = h5p.create(h5p.GROUP_CREATE)
-        properties.set_link_creation_order(h5p.CRT_ORDER_TRACKED)
-        properties.set_obj_track_times(False)
-        return h5g.create(self._root, path.encode(), gcpl=properties)
+    def address(self, value: Any) -> int:
+        if isinstance(value, Boxed):
+            return self.address(value.value)
+        if id(value) not in self._addresses:
+            self._addresses[id(value)] = value, self._object(value)
+        return self._addresses[id(value)][1]
 
-    def _dataset(self, path: str, contents: np.ndarray | str) -> h5d.DatasetID:
-        datatype, data = _typed(contents)
-        properties = h5p.create(h5p.DATASET_CREATE)
-        properties.set_layout(h5d.COMPACT if data.nbytes < _COMPACT_BYTES else h5d.CONTIGUOUS)
-        properties.set_obj_track_times(False)
-        dataset = h5d.create(self._root, path.encode(), datatype, h5s.create_simple(data.shape), properties)
-        dataset.write(h5s.ALL, h5s.ALL, data, None if data.dtype == object else datatype)
-        return dataset
+    def _object(self, value: Any) -> int:
+        attributes: dict[str, Data] = {}
+        if isinstance(value := self._with_notes(value), Noted):
+            note = value.python
+            attributes = {"type": self._element(note)} if isinstance(note, str) else {"python": self._pointer(note)}
+        while isinstance(value, Noted):
+            value = value.value
+        if isinstance(value, Struct) and value.for_python:
+            links = {link_name(name): self.address(field) for name, field in value.fields.items()}
+            return self._output.group(links, {"type": self._element(value.type.name)})
+        if isinstance(value, Elements) and not _is_text(value):
+            attributes["julia_type"] = self._pointer(value.element_type)
+        return self._output.dataset(self._data(value), attributes)
 
+    def _with_notes(self, value: Any) -> Any:
+        """A field without data is left out, and its note with it. Then Python gets all the fields in a group."""
+        fields = value.fields if isinstance(value, Struct) and not value.for_python else {}
+        if any(self._is_ghost(field) and _has_notes(field) for field in fields.values()):
+            return Noted(value, group(value.type.name, fields))
+        return value
 
-def _typed(contents: np.ndarray | str) -> tuple[h5t.TypeID, np.ndarray]:
-    """The HDF5 type that JLD2 expects, and the data with its axes reversed."""
-    if not isinstance(contents, str):
-        datatype = h5t.STD_B8LE if contents.dtype == bool else h5t.py_create(contents.dtype)
-        return datatype, np.asarray(contents.T, order="C")
-    if not contents:  # A string of fixed length cannot be empty.
-        return h5t.py_create(h5py.string_dtype(), logical=True), np.array("", h5py.string_dtype())
-    text, datatype = contents.encode(errors="surrogateescape"), h5t.C_S1.copy()
-    datatype.set_size(len(text))
-    datatype.set_cset(h5t.CSET_UTF8)
-    return datatype, np.array(text)
+    def _data(self, value: Any) -> Data:
+        match value:
+            case Type():
+                parameters = b"".join(reference(self.address(_parameter(p))) for p in value.parameters)
+                listed = self._output.in_heap(parameters, len(value.parameters)) if parameters else bytes(16)
+                return Data(self._type_of_types, (), self._text(value.name) + listed)
+            case Struct():
+                return self._struct(value)
+            case Elements():
+                datatype, element = (TEXT, self._element) if _is_text(value) else (REFERENCE, self._pointer)
+                contents = b"".join(bytes(element(item).contents) for item in value.items)
+                items = np.frombuffer(contents, f"V{datatype.size}")
+                return Data(datatype, value.shape, items.reshape(value.shape, order="F"))
+            case np.ndarray() if value.dtype.kind == "c":
+                part = encoding.number(value.real.dtype)
+                datatype = encoding.compound({"re": part, "im": part})
+                address = self._commit(type_of(value).parameters[0], datatype, {})
+                return Data(encoding.committed(address, datatype.size), value.shape, value)
+            case np.ndarray():
+                return Data(encoding.number(value.dtype), value.shape, value)
+        return self._element(value)
 
+    def _struct(self, struct: Struct) -> Data:
+        members = {name: self._element(field) for name, field in struct.fields.items() if not self._is_ghost(field)}
+        if not members:
+            return Data(encoding.committed(self._commit(struct.type, OPAQUE, struct.fields), OPAQUE.size), None, b"")
+        datatype = encoding.compound({name: member.datatype for name, member in members.items()})
+        if struct.type.name in ("Core.Symbol", "Base.GMP.BigInt") or is_long_tuple(struct.type):
+            datatype = members["value"].datatype
+        address = self._commit(struct.type, datatype, struct.fields)
+        contents = b"".join(bytes(member.contents) for member in members.values())
+        return Data(encoding.committed(address, datatype.size), (), contents)
 
-def _described(value: Any, path: str) -> tuple[str | None, dict[str, Any] | np.ndarray | str]:
-    """The name by which `value` is rebuilt, if it needs one, and its fields or its data."""
-    match value:
-        case None:
-            return "Core.Nothing", {}
-        case str():
-            return None, value
-        case np.ndarray() | np.generic() | jax.Array():
-            return _described_array(value, path)
-        case int() if not -(2**63) <= value < 2**63:
-            return "int", {"hex": hex(value)}
-        case int() | float():
-            return None, np.asarray(value)
-        case complex():
-            return "Base.Complex", {"re": value.real, "im": value.imag}
-        case bytes():
-            return "bytes", np.frombuffer(value, np.uint8)
-        case range():
-            return "range", {"start": value.start, "stop": value.stop, "step": value.step}
-        case tuple() if hasattr(value, "_asdict"):
-            return "Core.NamedTuple", value._asdict()
-        case tuple():
-            return "Core.Tuple", _numbered(value)
-        case list():
-            return _described_list(value)
-        case set():
-            return "Base.Set", {"dict": list(value)}
-        case Mapping() if all(isinstance(key, str) for key in value):
-            return "dict", dict(value)
-        case Mapping():
-            return "Base.Dict", {"kvvec": list(value.items())}
-        case Leaf():
-            return "Optimisers.Leaf", vars(value)
-        case OptimiserState():
-            try:
-                return "Optimisers.State", {"tree": value.tree()}
-            except TypeError:
-                raise TypeError(f"cannot save {path!r}: it holds an optax transformation. {_ADVICE}") from None
-    if name := _table.name_of(value):
-        return name, {} if name in _table.FUNCTIONS else dict(vars(value))
-    what = getattr(value, "__qualname__", None) or f"of type {type(value).__qualname__}"
-    advice = "Save np.asarray of it instead" if hasattr(type(value), "__array__") else _ADVICE
-    raise TypeError(f"cannot save {path!r} ({what}): a file holds no code, only the package's types. {advice}")
+    def _element(self, value: Any) -> Data:
+        if isinstance(value, str):
+            return Data(TEXT, (), self._text(value))
+        return _number(value) if isinstance(value, int | float | np.generic) else self._pointer(value)
 
+    def _pointer(self, value: Any) -> Data:
+        return Data(REFERENCE, (), reference(self.address(value)))
 
-def _described_array(value: Any, path: str) -> tuple[str | None, dict[str, Any] | np.ndarray]:
-    dtype = value.dtype
-    kind = dtype.kind if isinstance(dtype, np.dtype) and not np.ma.isMaskedArray(value) else "?"
-    if kind == "c":
-        return "Base.Complex", {"re": np.real(value), "im": np.imag(value)}
-    if kind == "U":
-        return "numpy.strings", {"value": value.astype(object)}
-    if kind == "O":
-        return "numpy.objects", {"items": list(value.flat), "shape": value.shape}
-    if kind not in "biuf" or dtype.itemsize > 8:
-        raise TypeError(f"cannot save {path!r}: a file holds no {type(value).__name__} of dtype {dtype}")
-    if isinstance(value, np.ndarray):
-        return None if value.ndim else "numpy.array", np.asarray(value)
-    return "jax.Array" if isinstance(value, jax.Array) else "numpy.scalar", np.asarray(value)
+    def _text(self, text: str) -> bytes:
+        if text not in self._texts:
+            encoded = text.encode(errors="surrogateescape")
+            self._texts[text] = self._output.in_heap(encoded, len(encoded))
+        return self._texts[text]
 
+    def _commit(self, kind: Type, datatype: Datatype, fields: Mapping[str, Any]) -> int:
+        """The address at which JLD2 finds the Julia type of a datatype."""
+        if (kind, datatype) not in self._committed:
+            attributes = {"julia_type": self._data(kind)}
+            written = type_of(fields["value"]) if is_long_tuple(kind) else _WRITTEN_AS.get(kind.name)
+            if written:
+                attributes["written_type"] = self._data(written)
+            if datatype is OPAQUE:
+                attributes["empty"] = _number(np.uint8(1))
+            elif any(map(self._is_ghost, fields.values())):
+                types = (self._commit(type_of(f), OPAQUE, {}) if self._is_ghost(f) else 0 for f in fields.values())
+                attributes["field_types"] = Data(REFERENCE, (len(fields),), b"".join(map(reference, types)))
+                attributes["field_names"] = Data(TEXT, (len(fields),), b"".join(map(self._text, fields)))
+            self._committed[kind, datatype] = self._output.commit(datatype, attributes)
+            self.types.append(self._committed[kind, datatype])
+        return self._committed[kind, datatype]
 
-def _described_list(items: list[Any]) -> tuple[str, dict[str, Any] | np.ndarray]:
-    """A long history of losses becomes one vector."""
-    kind, *others = {type(item) for item in items} or {object}
-    if kind in (bool, int, float, np.float32, np.float64, np.int32, np.int64) and not others:
-        vector = np.array(items)
-        if vector.dtype == kind:  # Not so for huge integers.
-            return "numpy.scalars" if isinstance(items[0], np.generic) else "numbers", vector
-    return "list", _numbered(items)
+    def _is_ghost(self, value: Any) -> bool:
+        """Whether its type says everything, as that of `relu` does."""
+        if not isinstance(value, Struct):
+            return isinstance(value, Noted) and self._is_ghost(value.value)
+        if id(value) not in self._ghosts:
+            self._ghosts[id(value)] = value, all(map(self._is_ghost, value.fields.values()))
+        return self._ghosts[id(value)][1]
 
 
-def _numbered(items: Any) -> dict[str, Any]:
-    return {str(position): item for position, item in enumerate(items, 1)}
+def _is_text(elements: Elements) -> bool:
+    return elements.element_type is STRING and not any(isinstance(item, Noted) for item in elements.items)
+
+
+def _has_notes(ghost: Any) -> bool:
+    return isinstance(ghost, Noted) or any(map(_has_notes, ghost.fields.values()))
+
+
+def _number(value: Any) -> Data:
+    number = np.asarray(value)
+    return Data(encoding.number(number.dtype), (), number.tobytes())
+
+
+def _parameter(parameter: Any) -> Any:
+    if isinstance(parameter, tuple):
+        return tuple_of(list(map(symbol, parameter)))
+    return symbol(parameter) if isinstance(parameter, str) else parameter

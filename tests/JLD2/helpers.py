@@ -10,6 +10,7 @@ from autoencodertoolkit import JLD2, Flux, Random
 from autoencodertoolkit.JLD2._format import VERSION
 
 DATA = Path(__file__).parent / "data"
+RECORDED = DATA.parents[2] / "parity" / "recordings" / "jld2"
 
 
 def assert_same(got, want):
@@ -63,7 +64,7 @@ def outputs(models, x):
 
 if __name__ == "__main__":
     Random.seed_(1)
-    models, x = families(), Random.randn(3, 4)
+    models, x = families(), Random.randn(np.float32, 3, 4)
     opt = Flux.setup(Flux.Adam(0.1), models["ae"])
     AET.train_(models["ae"], x, opt)
     entries = {"models": models, "opt": opt, "x": x, "outputs": outputs(models, x)}

@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 
 from autoencodertoolkit import JLD2
-from tests.JLD2.helpers import DATA
+from tests.JLD2.helpers import DATA, RECORDED
 
-RECORDED = DATA.parents[2] / "parity" / "recordings" / "jld2"
 posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
 
 
@@ -33,13 +32,15 @@ def is_old(path):
 
 
 @posix
+@pytest.mark.slow
 def test_random_damage_gives_a_result_or_our_error(tmp_path):
     files = [*DATA.glob("*.jld2"), RECORDED / "values.jld2", RECORDED / "ae_optimiser.jld2"]
-    command = [sys.executable, DATA.parent / "mutate.py", "40", tmp_path / "damaged.jld2", *files]
+    files += RECORDED.with_name("structs").glob("*.jld2")
+    command = [sys.executable, DATA.parent / "mutate.py", "25", tmp_path / "damaged.jld2", *files]
     subprocess.run(command, check=True, timeout=300)
 
 
-@pytest.mark.parametrize("source", [DATA / "format_1.jld2", RECORDED / "ae.jld2"])
+@pytest.mark.parametrize("source", [DATA / "format_1.jld2", DATA / "format_2.jld2", RECORDED / "ae.jld2"])
 def test_truncated(path, source):
     data = source.read_bytes()
     for size in [*range(100, len(data), len(data) // 20), len(data) - 1]:
@@ -63,8 +64,8 @@ def test_not_jld2(path):
 
 def test_newer_format(path):
     with edit(path) as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(JLD2.JLD2Error, match=r"version 2.*newer.*Upgrade"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(JLD2.JLD2Error, match=r"version 3.*newer.*Upgrade"):
         JLD2.load(path)
 
 

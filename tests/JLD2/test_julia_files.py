@@ -1,7 +1,11 @@
 """Julia's types beyond the recorded models, from the files of `data/write.jl`."""
 
 import bz2
+import operator
+import pickle
+import struct
 
+import cramjam
 import h5py
 import numpy as np
 import pytest
@@ -69,13 +73,86 @@ def test_compressed_arrays():
     assert_same(saved, {"square": SQUARE, "cube": cube, "pairs": [(1, 2.5)], "bools": np.array([True])})
 
 
-def test_bzip2(tmp_path):
-    JLD2.jldsave(path := tmp_path / "file.jld2")
+def lz4_blocks(data, step):
+    """The format of HDF5's plugin, in which a block that does not shrink is stored as it is."""
+    blocks = [data[start : start + step] for start in range(0, len(data), step)]
+    blocks = [min(block, bytes(cramjam.lz4.compress_block(block, store_size=False)), key=len) for block in blocks]
+    return struct.pack(">QI", len(data), step) + b"".join(struct.pack(">I", len(block)) + block for block in blocks)
+
+
+def compressed(path, number, chunk, shape, dtype):
+    JLD2.jldsave(path)
     with h5py.File(path, "r+", libver=("v110", "v110")) as file:
-        options = {"chunks": (3, 2), "compression": 307, "allow_unknown_filter": True}
-        dataset = file.create_dataset("matrix", (3, 2), "f4", **options)
-        dataset.id.write_direct_chunk((0, 0), bz2.compress(MATRIX.T.tobytes()))
-    assert_same(JLD2.load(path, "matrix"), MATRIX)
+        options = {"chunks": shape[::-1], "compression": number, "allow_unknown_filter": True}
+        file.create_dataset("matrix", shape[::-1], dtype, **options).id.write_direct_chunk((0, 0), bytes(chunk))
+    return JLD2.load(path, "matrix")
+
+
+@pytest.mark.parametrize(
+    ("number", "compress"),
+    [
+        (307, bz2.compress),
+        (32015, cramjam.zstd.compress),
+        (32004, cramjam.lz4.compress),
+        (32004, lambda data: lz4_blocks(data, 2**30)),
+        (32004, lambda data: lz4_blocks(data, 1000)),
+    ],
+)
+def test_filters(tmp_path, number, compress):
+    matrix = np.zeros((500, 1000), np.float32)  # which shrinks further than deflate can make it
+    matrix[:250, 0] = np.random.default_rng(0).random(250)
+    assert_same(compressed(tmp_path / "file.jld2", number, compress(matrix.T.tobytes()), matrix.shape, "f4"), matrix)
+
+
+def test_compressed_data_may_not_declare_any_size(tmp_path):
+    with pytest.raises(JLD2.JLD2Error, match="too many to unpack"):
+        compressed(tmp_path / "file.jld2", 32015, cramjam.zstd.compress(bytes(100)), (2**15, 2**15), "u1")
+
+
+def test_shuffle_and_deflate_of_jld2_0_6():
+    assert JLD2.load(DATA / "shuffle.jld2", "w").tolist() == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_adamw_of_optimisers_0_4_resumes():
+    """AdamW(0.1, (0.9, 0.999), 0.5) after one step. By hand: w - 0.1 (sign g + 0.5 w)."""
+    opt, state = JLD2.load(DATA / "adamw.jld2", "opt", "model_state")
+    model = Flux.loadmodel_(Flux.Dense(2, 1), state)
+    Flux.update_(opt, model, {"weight": np.float32([[1, -1]]), "bias": np.float32([1])})
+    np.testing.assert_allclose(model.weight, [[0.7075, 2.0]], atol=1e-5)
+    assert_same(opt.weight.rule, Flux.AdamW(0.1, (0.9, 0.999), 0.5, couple=True))
+
+
+def test_any_struct_is_a_record_with_its_name():
+    mine = JLD2.load(PATH, "mine")
+    for same in mine, pickle.loads(pickle.dumps(mine)):
+        assert (repr(same), same.julia_type, same.x, same["x"]) == ("Mine(x=1)", "Main.Mine", 1, 1)
+
+
+def test_an_unknown_activation_is_missing_until_it_is_supplied():
+    layer = JLD2.load(PATH, "mystery")
+    assert layer.weight.tolist() == MATRIX.tolist()
+    with pytest.raises(JLD2.JLD2Error, match=r'functions=\{"NNlib\.#mystery": lambda x: \.\.\.\}'):
+        layer([1, 0, 0])
+    assert JLD2.load(PATH, "mystery", functions={"NNlib.#mystery": operator.neg})([1, 0, 0]).tolist() == [-1, -4]
+
+
+def test_a_model_with_a_closure_gives_its_weights_to_a_new_one():
+    """The file holds Chain(Dense([1 2; 3 4], [5, 6]), x -> 2x)."""
+    model = Flux.loadmodel_(Flux.Chain(Flux.Dense(2, 2), lambda v: 2 * v), JLD2.load(DATA / "closure.jld2", "model"))
+    assert model([1, 0]).tolist() == [12, 18]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"functions": [abs]}, "functions must be a dict"),
+        ({"functions": {"f": 1}}, "'f'"),
+        ({"flux": 0.15}, "flux must"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        JLD2.load(PATH, **options)
 
 
 def test_layers_compute():
@@ -96,8 +173,6 @@ def test_shared_layer_and_frozen_leaf_resume():
 @pytest.mark.parametrize(
     ("key", "message"),
     [
-        ("mine", r"Main\.Mine.*model_state"),
-        ("mystery", r"NNlib\.#mystery.*model_state"),
         ("cycle", "cycle"),
         ("endless", "declares 1000000000000000 elements"),
     ],
@@ -112,8 +187,11 @@ def test_unreadable_entry_fails_alone(key, message):
 
 
 def test_activation_of_an_old_file_comes_from_the_type():
-    dense = Struct(Type("Flux.Dense", (Type("NNlib.#elu"),)), {"weight": MATRIX.copy(), "bias": False})
-    assert_same(Rebuilder(from_julia=True).entry(dense), Flux.Dense(MATRIX, False, Flux.elu))
+    dense = Struct(
+        Type("Flux.Dense", (Type("NNlib.#elu"), Type("Core.Array"), Type("Core.Bool"))),
+        {"weight": MATRIX.copy(), "bias": False},
+    )
+    assert_same(Rebuilder({}, str).entry(dense, from_julia=True), Flux.Dense(MATRIX, False, Flux.elu))
 
 
 def test_missing_entry_lists_the_others():

@@ -1,12 +1,13 @@
 """What `save` writes, `load` gives back."""
 
 import copy
+import datetime
 import operator
 import subprocess
 import sys
 import tracemalloc
+from fractions import Fraction
 
-import h5py
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -63,6 +64,9 @@ def test_plain_values(path, value):
     [
         [range(1, 9, 2), {1, "a"}, 2**70, [2**63, 1], [2**64, 2**65], [0.5] * 10_000, [np.float32(1)] * 3],
         {"": 1, ".": 2, "a/b": 3, "%41": 4, "value": 5, "\0": "\0", "_types": 6},
+        [Fraction(1, 3), Fraction(2**70, 3), range(0), range(9, 2, -2), set(), [1j], np.array("a"), np.array(None)],
+        [datetime.date(2024, 2, 29), datetime.datetime(1, 1, 1), datetime.datetime(2024, 2, 29, 1, 2, 3, 4)],
+        [(1j,) * 11, (None,) * 11, (1, "a") * 3000, AET.record(**{f"k{i}": i for i in range(1100)}), "x" * 100_000],
         {(1, 2): AET.record(mu=1, value=None)},
         [jnp.ones((2, 3)), jnp.uint32(7), jnp.zeros((0, 2), bool)],
         [np.array([["a"], ["bc"]]), np.array([1, "a", None], object), np.arange(24).reshape(2, 3, 4)[:, ::2].T],
@@ -85,6 +89,7 @@ def test_models_and_their_states(path):
         conv=Flux.Conv((3, 2), (2, 4), jax.nn.relu, stride=2, pad=Flux.SamePad(), groups=2, bias=False),
         back=Flux.ConvTranspose((3,), (1, 2), outpad=1, stride=2),
         norms=Flux.Chain(Flux.BatchNorm(2, affine=False), Flux.LayerNorm(2, Flux.gelu), Flux.Dropout(0.1, dims=3)),
+        odd=Flux.Chain(Flux.LayerNorm(2, jax.nn.elu, affine=False, eps=1 / 3, flux="0.15"), Flux.AlphaDropout(0.1)),
         pools=Flux.Parallel(operator.add, Flux.MeanPool((2,)), Flux.AdaptiveMaxPool((1,)), Flux.Upsample(2)),
         skip=Flux.SkipConnection(Flux.Scale(2), Flux.vcat),
         ours=Flux.Chain(AET.Reshape(2, -1), AET.Flatten(), AET.ActivationOverDims(Flux.softmax, 1)),
@@ -129,8 +134,9 @@ def test_resumed_run_equals_an_unbroken_one(path):
     assert_same(train(*resumed), train(model, opt))
 
 
-def test_format_version_1_still_loads():
-    saved = JLD2.load(DATA / "format_1.jld2")
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_version_loads(version):
+    saved = JLD2.load(DATA / f"format_{version}.jld2")
     models, x = saved["models"], saved["x"]
     assert {k: type(model) for k, model in models.items()} == {k: type(m) for k, m in families().items()}
     for name, output in outputs(models, x).items():
@@ -140,15 +146,6 @@ def test_format_version_1_still_loads():
     assert_same(saved["state"], Flux.state(models["ae"]))
     AET.train_(models["ae"], x, saved["opt"])
     np.testing.assert_allclose(models["ae"](x).decoder, saved["after_next_step"], atol=1e-5)
-
-
-def test_layout_is_what_julia_reads(path):
-    JLD2.save(path, "model", Flux.Chain(Flux.Dense([[1, 2, 3], [4, 5, 6]])), "run/epoch", 3)
-    assert path.read_bytes().startswith(b"HDF5-based Julia Data Format, version 0.2.0\0")
-    with h5py.File(path) as file:
-        assert (file.userblock_size, file["run/epoch"][()]) == (512, 3)
-        assert file["model/layers/1/weight"][()].tolist() == [[1, 4], [2, 5], [3, 6]]
-    assert JLD2.load(path, "model/layers/1/weight").shape == (2, 3)
 
 
 def test_result_is_independent_of_the_file(path):

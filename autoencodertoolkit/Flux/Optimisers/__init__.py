@@ -12,6 +12,7 @@ from .rules import (
     Adam,
     AdaMax,
     AdamW,
+    AdamWRule,
     AMSGrad,
     ClipGrad,
     ClipNorm,
@@ -32,7 +33,7 @@ from .state import Leaf, OptimiserState
 from .update import adjust_, freeze_, setup, thaw_, update_
 
 __all__ = [
-    "AMSGrad", "AbstractRule", "AccumGrad", "AdaBelief", "AdaDelta", "AdaGrad", "AdaMax", "Adam", "AdamW",
+    "AMSGrad", "AbstractRule", "AccumGrad", "AdaBelief", "AdaDelta", "AdaGrad", "AdaMax", "Adam", "AdamW", "AdamWRule",
     "ClipGrad", "ClipNorm", "Descent", "Leaf", "Lion", "Momentum", "NAdam", "Nesterov", "OAdam",
     "OptimiserChain", "OptimiserState", "RAdam", "RMSProp", "Rprop", "SignDecay", "WeightDecay", "adjust_",
     "freeze_", "setup", "thaw_", "update_",

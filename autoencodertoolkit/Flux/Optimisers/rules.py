@@ -190,6 +190,24 @@ class Adam(AbstractRule):
         return m * correction / (divisor * (jnp.sqrt(v * correction) + self.epsilon * correction))
 
 
+class AdamWRule(Adam):
+    """The AdamW of Optimisers.jl 0.4, whose weight decay is multiplied by the learning rate if `couple`."""
+
+    lambda_: float = 0.0
+    couple: bool = eqx.field(default=True, static=True)
+
+    def apply(self, state: State, x: Array, dx: Array) -> tuple[State, Array]:
+        state, step = super().apply(state, x, dx)
+        return state, step + self._decay() * x
+
+    def as_chain(self) -> "OptimiserChain":
+        """The rule of Optimisers.jl 0.3 that takes the same steps at this learning rate."""
+        return OptimiserChain(Adam(self.eta, self.beta, self.epsilon), WeightDecay(self._decay()))
+
+    def _decay(self) -> float:
+        return self.eta * self.lambda_ if self.couple else self.lambda_
+
+
 class AdaMax(Adam):
     """Adam with the largest recent gradient in place of the root mean square."""
 
@@ -382,6 +400,14 @@ def _all_due(rules: tuple[AbstractRule, ...], states: tuple[State, ...]) -> Any:
 
 
 @julia_keywords
-def AdamW(eta: float = 0.001, beta: Pair = (0.9, 0.999), lambda_: float = 0.0, epsilon: float = 1e-8) -> OptimiserChain:
-    """Adam, then weight decay. As in Optimisers.jl 0.3, the decay is not multiplied by the learning rate."""
-    return OptimiserChain(Adam(eta, beta, epsilon), WeightDecay(lambda_))
+def AdamW(
+    eta: float = 0.001, beta: Pair = (0.9, 0.999), lambda_: float = 0.0, epsilon: float = 1e-8, *, couple: bool = False
+) -> AbstractRule:
+    """Adam, then weight decay.
+
+    As in Optimisers.jl 0.3, the decay is not multiplied by the learning rate. With `couple` it is, as it is by
+    default in Optimisers.jl 0.4 and in PyTorch.
+    """
+    checks.instance(couple, bool, "couple")
+    rule = AdamWRule(eta, beta, epsilon, lambda_, couple)
+    return rule if couple else rule.as_chain()

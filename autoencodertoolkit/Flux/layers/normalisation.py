@@ -19,6 +19,8 @@ from .dense import Scale, call_summary
 from .initialisers import Initialiser, initial, ones32, zeros32
 
 M = TypeVar("M")
+FLUX_VERSIONS = "0.14", "0.15", "0.16", "0.16.11"
+"""The releases of Flux whose formula for `LayerNorm` can be chosen."""
 
 
 class Switched(Module):
@@ -103,7 +105,8 @@ class BatchNorm(Switched):
 class LayerNorm(Module):
     """Standardises each sample over its leading axes, then scales: `LayerNorm(8, relu)`, `LayerNorm((4, 4))`.
 
-    As in Flux 0.14, ϵ is added to the standard deviation, not to the variance.
+    It divides by σ + ϵ, as Flux 0.14 does. With `flux="0.15"` or `"0.16"` it divides by √(σ² + ϵ²), and with
+    `flux="0.16.11"` by √(σ² + ϵ).
     """
 
     lambda_: Activation = eqx.field(static=True)
@@ -111,32 +114,41 @@ class LayerNorm(Module):
     epsilon: float = eqx.field(static=True)
     size: tuple[int, ...] = eqx.field(static=True)
     affine: bool = eqx.field(static=True)
+    flux: str = eqx.field(default="0.14", static=True)
+
+    auxiliary = ("flux",)
 
     @julia_keywords
-    def __init__(self, *size: Any, lambda_: Activation = identity, affine: bool = True, eps: float = 1e-5) -> None:
+    def __init__(
+        self, *size: Any, lambda_: Activation = identity, affine: bool = True, eps: float = 1e-5, flux: str = "0.14"
+    ) -> None:
+        checks.choice(flux, FLUX_VERSIONS, "flux")
         *sizes, self.lambda_ = size if callable(size[-1]) else (*size, lambda_)
         self.size = tuple(checks.integer(n, "size") for n in (sizes[0] if isinstance(sizes[0], tuple) else sizes))
         self.diag = Scale(*self.size, self.lambda_) if affine else None
-        self.epsilon, self.affine = float(eps), affine
+        self.epsilon, self.affine, self.flux = float(eps), affine, flux
 
     @compiled
     def __call__(self, x: Array) -> Array:
         if x.shape[: len(self.size)] != self.size:
             hint = checks.transpose_hint(x.shape, self.size[0])
             raise ValueError(f"{self.summary()} expects x whose shape starts with {self.size}, got {x.shape}.{hint}")
-        y = normalise(x, dims=range(1, len(self.size) + 1), eps=self.epsilon)
+        y = normalise(x, dims=range(1, len(self.size) + 1), eps=self.epsilon, flux=self.flux)
         return self.diag(y) if self.affine else self.lambda_(y)
 
     def summary(self) -> str:
-        return call_summary(self, *self.size, sigma=self.lambda_)
+        return call_summary(self, *self.size, sigma=self.lambda_, flux=None if self.flux == "0.14" else self.flux)
 
 
 @compiled
-def normalise(x: Array, *, dims: int | Sequence[int] | None = None, eps: float = 1e-5) -> Array:
-    """(x - mean) / (std + eps) over the 1-based axes `dims`, by default the last."""
+def normalise(x: Array, *, dims: int | Sequence[int] | None = None, eps: float = 1e-5, flux: str = "0.14") -> Array:
+    """(x - mean) / (std + eps) over the 1-based axes `dims`, by default the last. For `flux` see `LayerNorm`."""
+    checks.choice(flux, FLUX_VERSIONS, "flux")
     axes = axes_of(x.ndim if dims is None else dims, x.ndim)
     centred = x - x.mean(axes, keepdims=True)
     variance = jnp.square(centred).mean(axes, keepdims=True)
+    if flux != "0.14":
+        return centred * lax.rsqrt(variance + (eps if flux == "0.16.11" else eps**2))
     # The square root has no derivative at zero, which a constant sample reaches.
     std = jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
     return centred / (std + eps)
