@@ -52,7 +52,7 @@ def _with_sentinel(data: Any, sentinel: Any, value: Any) -> list[Any]:
 
 def _pooled(refs: np.ndarray, pool: Any, **_: Any) -> Any:
     """Positions in the pool count from 1, and 0 is no value."""
-    levels = pool["levels"] if isinstance(pool, tuple) else pool
+    levels = getattr(pool, "levels", pool)
     if isinstance(levels, np.ndarray) and refs.all():
         return levels[refs - 1]
     values = np.fromiter([None, *levels], object, len(levels) + 1)[refs]

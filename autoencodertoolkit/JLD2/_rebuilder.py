@@ -75,7 +75,7 @@ class Rebuilder:
 
     def _unknown(self, kind: Type, fields: dict[str, Any]) -> Any:
         name = _julia.function_name(kind)
-        for key in (name, kind.name, kind.name.rpartition(".")[2]):
+        for key in (name or kind.name, kind.name, kind.name.rpartition(".")[2]):
             if key in self._functions:
                 return _unknown.supplied(self._functions[key], fields)
         if name:

@@ -51,7 +51,8 @@ def struct(name: str, fields: Mapping[str, Any]) -> Record:
         while key in respelt:  # Julia tells μ from mu.
             key += "_"
         respelt[key] = value
-    return _class(name, type(record_from(respelt)))(*respelt.values())
+    record_type: Any = type(record_from(respelt))
+    return _class(name, record_type)(*respelt.values())
 
 
 @functools.cache

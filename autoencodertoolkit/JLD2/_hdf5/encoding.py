@@ -51,7 +51,7 @@ def number(dtype: np.dtype) -> Datatype:
 
 def compound(members: Mapping[str, Datatype]) -> Datatype:
     """The datatype of a struct without padding."""
-    size, offset, properties = sum(member.size for member in members.values()), 0, []
+    size, offset, properties = sum(member.size for member in members.values()), 0, list[bytes]()
     for name, member in members.items():
         properties += name.encode(), b"\0", offset.to_bytes(1 if size < 256 else 2, "little"), member.message
         offset += member.size
