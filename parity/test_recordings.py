@@ -1,5 +1,6 @@
 """Every case that Julia recorded, at its own tolerance."""
 
+import contextlib
 import math
 
 import equinox as eqx
@@ -13,6 +14,15 @@ from parity.replay import assert_close, cases, decode, decode_fields, leaf
 def assert_leaves_close(tree, leaves, tol):
     for path, want in leaves.items():
         assert_close(leaf(tree, path), decode(want), tol, path)
+
+
+@contextlib.contextmanager
+def replay_all(draws):
+    """A draw too few would leave a seeded run behind Julia's."""
+    with Random.replay(draws):
+        yield
+        with pytest.raises(ValueError, match="no more draws"):
+            Random.randn(1)
 
 
 def with_julias_momentum_density(noise):
@@ -38,16 +48,16 @@ def test_case(case):
         assert len(jax.tree.leaves(eqx.filter(model, eqx.is_array))) == len(case["shapes"])
     elif "optimiser" in case:
         opt = Flux.Train.setup(decode(case["optimiser"]), args[0])
-        with Random.replay(draws):
+        with replay_all(draws):
             losses = tuple(call(*args, opt, **kwargs, loss_return=True) for _ in case["losses"])
         assert_close(losses, tuple(decode(case["losses"])), tol, "losses")
         assert_leaves_close(args[0], case["after"], tol)
     else:
-        with Random.replay(draws):
+        with replay_all(draws):
             assert_close(call(*args, **kwargs), decode(case["returns"]), tol)
 
     if "gradient" in case:
-        with Random.replay(draws):
+        with replay_all(draws):
             value, (gradient,) = Flux.withgradient(lambda first: call(first, *args[1:], **kwargs), args[0])
         assert_close(value, decode(case["returns"]), tol)
         assert_leaves_close(gradient, case["gradient"], tol)

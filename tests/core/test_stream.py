@@ -22,6 +22,7 @@ from autoencodertoolkit._core.stream import sampling, shuffling, xoshiro, ziggur
 from autoencodertoolkit._core.stream.generator import Stream
 from autoencodertoolkit._core.stream.words import Sequence
 from autoencodertoolkit._cpu import stream as compiled
+from tests.strategies import float64
 from tests.support import assert_same, batch, differs, make_vae
 
 seeds = st.integers(0, 2**70)
@@ -113,6 +114,14 @@ def test_a_mask_made_in_a_program_is_the_hosts(shape):
         expected = Random.rand(np.float32, shape) > 0.5, Random.rand()
     with Random.seeded(5):
         assert_same((Flux.dropout(np.ones(shape), 0.5) > 0, Random.rand()), expected)
+
+
+@float64()
+def test_a_float64_model_has_float64_masks_and_float32_latent_noise():
+    with Random.seeded(0):
+        expected = Random.rand(5, 7) > 0.5, Random.randn(np.float32, 5, 7)
+    zeros = np.zeros((5, 7))
+    assert_same((Flux.dropout(zeros + 1, 0.5) > 0, VAEs.reparameterize(zeros, zeros)), expected)
 
 
 @pytest.mark.slow
