@@ -17,8 +17,8 @@ utils._sample_MvNormalCanon(::Type, P::AbstractArray{<:Number,3}) =
 ae() = AET.Encoder(SIZES..., identity) * AET.Decoder(SIZES..., identity)
 vae(decoder=AET.SimpleGaussianDecoder, output=identity) =
     AET.JointGaussianLogEncoder(SIZES..., identity) * decoder(SIZES..., output)
-two_chains(decoder, last) = AET.JointGaussianEncoder(SIZES..., Function[identity, softplus]) *
-    decoder(5, 2, [5], Function[identity], [5], Function[last])
+two_chains(decoder, last) =
+    AET.JointGaussianLogEncoder(SIZES..., identity) * decoder(5, 2, [5], Function[identity], [5], Function[last])
 rhvae() = RHVAEs.RHVAE(vae(), RHVAEs.MetricChain(SIZES..., identity), rand(Float32, 5, 4), 0.8f0, 0.01f0)
 
 function dense_layers()
@@ -124,6 +124,9 @@ function check_values()
     @testset "$name" for (name, (layer, output)) in saved["activations"]
         @test layer(grid) ≈ output
     end
+    encoder, state, σ = saved["linear encoder"]
+    fresh = Flux.loadmodel!(AET.JointGaussianEncoder(3, SIZES[2:end]..., Function[identity, softplus]), state)
+    @test typeof(encoder) == typeof(fresh) && encoder(grid).σ == fresh(grid).σ ≈ σ
     @test saved["deep"](grid) == grid
     @test saved["exact"]["models"] isa Vector{<:HVAEs.HVAE}
     @test saved["foreign"] isa NamedTuple{(:data, :latent, :mlp)}

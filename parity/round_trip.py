@@ -37,7 +37,7 @@ def vae(decoder=AET.SimpleGaussianDecoder, output=identity):
 
 
 def split(decoder, last):
-    return AET.JointGaussianEncoder(*SIZES, [identity, softplus]) * decoder(5, 2, [5], [identity], [5], [last])
+    return AET.JointGaussianLogEncoder(*SIZES, identity) * decoder(5, 2, [5], [identity], [5], [last])
 
 
 def dense_layers():
@@ -123,6 +123,7 @@ def plain_values():
     functions = {name: function for name, function in _table.FUNCTIONS.items() if name.startswith(("NNlib", "jax"))}
     grid = np.linspace(-3, 7, 12, dtype=np.float32).reshape(3, 4)
     layers = {name: Chain(f) if "softmax" in name else Dense(np.eye(3), False, f) for name, f in functions.items()}
+    encoder = AET.JointGaussianEncoder(3, *SIZES[1:], [identity, softplus])  # which Julia cannot train
     return {
         "numbers": (1, 2.5, True, np.float32(3), np.uint8(4), 1 + 2j, 2**70, Fraction(1, 3), jax.numpy.float32(5)),
         "text": ["β-run", ""],
@@ -143,6 +144,7 @@ def plain_values():
             for transform in [StatsBase.fit(kind, grid, dims=2)]
         ),
         "activations": {name: (layer, layer(grid)) for name, layer in layers.items()},
+        "linear encoder": (encoder, Flux.state(encoder), encoder(grid).sigma),
         "grid": grid,
         "deep": Chain([Dense(np.eye(3)) for _ in range(12)]),
         "exact": {"models": [AET.HVAEs.HVAE(vae()), AET.HVAEs.HVAE(vae(), exact_dynamics=False)]},
@@ -150,8 +152,8 @@ def plain_values():
     }
 
 
-def main(julia, *cases):
-    folder, runs = Path(tempfile.mkdtemp()), {}
+def main(folder, julia, *cases):
+    runs = {}
     for case in cases or [*RULES, *MODELS]:
         Random.seed_(1)
         model = MODELS.get(case, ae)()
@@ -183,4 +185,5 @@ def main(julia, *cases):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    with tempfile.TemporaryDirectory() as scratch:
+        main(Path(scratch), *sys.argv[1:])

@@ -1,5 +1,7 @@
 """What reading and writing share: the file's header, and values as the file describes them."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +37,14 @@ class Struct:
     for_python: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Cycle:
+    """A reference to a struct from inside itself. `target` gives the struct once it has been read."""
+
+    target: Callable[[], Any]
+
+
+@functools.lru_cache(maxsize=1024)
 def short_name(julia_type: Type) -> str:
     """A type's package and name, without the modules between them."""
     package, *inner = julia_type.name.split(".")

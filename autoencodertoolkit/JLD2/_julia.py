@@ -61,6 +61,13 @@ def fields_of(struct: Struct) -> dict[str, Any]:
         case "Core.NamedTuple" if parameters:
             named = zip(_symbols(parameters[0]), _element_types(parameters[1]), strict=True)
             return {field: Struct(element, {}) for field, element in named} | fields
+        case "Base.Dict" | "Base.IdDict" if "value" in fields:  # as JLD2 0.3 wrote them
+            return {"kvvec": fields["value"]}
+        case "Core.Pair" | "Base.Pair":
+            return {"first": Struct(parameters[0], {}), "second": Struct(parameters[1], {})} | fields
+        case "Base.Set" | "Base.IdSet" if "dict" in fields:
+            pairs = enumerate(fields_of(fields["dict"])["kvvec"])
+            return {"dict": _python("list", {str(i): fields_of(pair)["first"] for i, pair in pairs})}
         case "Core.Union" | "Core.UnionAll":
             return {"name": fields.get("description") or _innermost(struct)}
         case "Base.Irrational":

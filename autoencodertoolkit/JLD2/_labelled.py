@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._core.inputs import checks
 from ._format import checked_count
 from ._unknown import struct
 
@@ -25,6 +26,7 @@ def _column(values: Any) -> Any:
 
     if isinstance(values, np.ndarray):
         return values
+    checks.instance(values, list, "a column")
     kind, *others = {type(value) for value in values} - {type(None)} or {object}
     if others or not issubclass(kind, int | float | np.integer | np.float32):
         return pd.Series(values, dtype=None if kind is str and not others else object)
@@ -36,7 +38,7 @@ def _column(values: Any) -> Any:
     return masked(filled, missing) if missing.any() else filled
 
 
-def _rows(parent: Any, colindex: Any, rows: np.ndarray) -> Any:
+def _rows(parent: Any, colindex: Any, rows: Any) -> Any:
     columns = np.asarray(colindex["cols"]) - 1 if "cols" in colindex._fields else slice(None)
     return parent.iloc[np.asarray(rows) - 1, columns].reset_index(drop=True)
 
@@ -129,11 +131,13 @@ def _has_xarray() -> bool:
 LABELLED: dict[str, Callable[..., Any]] = {
     "DataFrames.DataFrame": _data_frame,
     "DataFrames.SubDataFrame": _rows,
+    "DataFrames.DataFrameRow": lambda df, colindex, dfrow, **_: _rows(df, colindex, [dfrow]).iloc[0],
     "SentinelArrays.SentinelArray": _with_sentinel,
     "SentinelArrays.MissingVector": lambda len: [None] * checked_count(len, limit=1 << 24),
     "SentinelArrays.ChainedVector": _chained,
     "PooledArrays.PooledArray": _pooled,
     "CategoricalArrays.CategoricalArray": _pooled,
+    "CategoricalArrays.CategoricalValue": lambda pool, ref: pool["levels"][ref - 1],
     **{f"InlineStrings.String{2**bits - 1}": _inline_string for bits in range(1, 9)},
     "DimensionalData.DimArray": _dim_array,
     "DimensionalData.DimStack": _dim_stack,

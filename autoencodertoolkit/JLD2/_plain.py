@@ -57,8 +57,10 @@ def _ordered_dict(keys: Any = (), vals: Any = (), slots: Any = None, ndel: int =
     return _dict([pairs[slot - 1] for slot in np.sort(slots[slots > 0])] if ndel else pairs, OrderedDict)
 
 
-def _set(dict: Any) -> Any:
-    return [key for key, _ in dict] if isinstance(dict, list) else set(dict)
+def _set(dict: Any, kind: Callable[..., Any] = _dict) -> Any:
+    """A set, or a list where `kind` cannot make a dict of its members."""
+    members = kind([(member, None) for member in dict])
+    return [member for member, _ in members] if isinstance(members, list) else set(members)
 
 
 def _listed(vector: Any) -> list[Any]:
@@ -122,11 +124,22 @@ def _one_hot(indices: Any, nlabels: int) -> np.ndarray:
     return np.equal.outer(_range(1, nlabels), indices)
 
 
-def _mirrored(data: np.ndarray, uplo: str, mirror: Callable[[np.ndarray], np.ndarray] = np.transpose) -> np.ndarray:
+def _triangle(data: Any, uplo: str, strict: bool = False) -> Any:
+    import scipy.sparse
+
+    library = scipy.sparse if scipy.sparse.issparse(data) else np
+    return library.tril(data, -strict) if uplo == "L" else library.triu(data, +strict)
+
+
+def _mirrored(data: Any, uplo: str, conjugate: bool = False) -> Any:
     """Only the triangle that `uplo` names is meant."""
-    data = data.toarray() if hasattr(data, "toarray") else data
-    lower = np.tri(len(data), dtype=bool)
-    return np.where(lower if uplo == "L" else lower.T, data, mirror(data))
+    other = _triangle(data, uplo, strict=True).T
+    return _triangle(data, uplo) + (other.conj() if conjugate else other)
+
+
+def _diagonal(diag: np.ndarray) -> np.ndarray:
+    checked_count(len(diag) ** 2, limit=1 << 28)
+    return np.diag(diag)
 
 
 def _sparse(m: int, n: int, colptr: np.ndarray, rowval: np.ndarray, nzval: np.ndarray) -> Any:
@@ -172,11 +185,12 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "Core.Tuple": _tuple,
     "Core.NamedTuple": lambda **fields: record_from(fields),
     "Core.Pair": lambda first, second: (first, second),
+    "Base.Pair": lambda first, second: (first, second),  # before Julia 1.7
     "Base.Dict": _dict,
     "Base.IdDict": _identity_dict,
     "Base.ImmutableDict": _dict,
     "Base.Set": _set,
-    "Base.IdSet": _set,
+    "Base.IdSet": lambda dict: _set(dict, _identity_dict),
     "Core.SimpleVector": lambda value: tuple(value),
     "Core.Union": lambda name: name,
     "Core.UnionAll": lambda name: name,
@@ -195,11 +209,11 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "Base.PermutedDimsArray": lambda parent, perm: parent.transpose(np.subtract(perm, 1)),
     "LinearAlgebra.Adjoint": lambda parent: _transpose(parent).conj(),
     "LinearAlgebra.Transpose": _transpose,
-    "LinearAlgebra.Diagonal": lambda diag: np.diag(diag),
+    "LinearAlgebra.Diagonal": _diagonal,
     "LinearAlgebra.Symmetric": _mirrored,
-    "LinearAlgebra.Hermitian": lambda data, uplo: _mirrored(data, uplo, lambda matrix: matrix.conj().T),
-    "LinearAlgebra.LowerTriangular": lambda data: np.tril(data),
-    "LinearAlgebra.UpperTriangular": lambda data: np.triu(data),
+    "LinearAlgebra.Hermitian": lambda data, uplo: _mirrored(data, uplo, conjugate=True),
+    "LinearAlgebra.LowerTriangular": lambda data: _triangle(data, "L"),
+    "LinearAlgebra.UpperTriangular": lambda data: _triangle(data, "U"),
     "SparseArrays.SparseMatrixCSC": _sparse,
     "SparseArrays.SparseVector": _sparse_vector,
     **{f"Dates.{name}": _period(unit) for name, unit in _UNITS.items()},
@@ -217,7 +231,7 @@ PLAIN: dict[str, Callable[..., Any]] = {
     },
     "Zygote.Params": lambda order: list(order["data"]),
     "OneHotArrays.OneHotArray": _one_hot,
-    "JLD2.InlineUnionEl": lambda mask, t1, t2: t2 if mask else t1,
+    "JLD2.InlineUnionEl": lambda mask, t1=None, t2=None: t2 if mask else t1,
     # Python's.
     "list": lambda **items: list(items.values()),
     "dict": lambda **items: items,

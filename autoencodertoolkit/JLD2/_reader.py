@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ._format import VERSION, JLD2Error, Struct, Type, checked_count, field_name
+from ._format import VERSION, Cycle, JLD2Error, Struct, Type, checked_count, field_name
 from ._hdf5.parsing import Datatype, File, Node
 
 _UNFINISHED = object()
@@ -70,7 +70,10 @@ class Reader:
                 del self._values[address]
                 raise
         if self._values[address] is _UNFINISHED:
-            raise JLD2Error("it holds a cycle of references")
+            node = self._file.node(address)
+            if node.shape != () or not node.datatype or node.datatype.kind != "compound":
+                raise JLD2Error("it holds a cycle of references")
+            return Cycle(lambda: self._value(address))
         return self._values[address]
 
     def _find(self, path: str) -> int | None:
@@ -122,19 +125,20 @@ class Reader:
         assert shape is not None
         if is_array and datatype.kind == "number":
             return self._file.numbers(node, datatype.dtype, shape)
-        if is_array and (dtype := self._complex(datatype)):
-            return self._file.numbers(node, dtype, shape)
+        if is_array and (part := self._part_of_complex(datatype)) is not None:
+            pairs = self._file.numbers(node, np.dtype([("re", part), ("im", part)]), shape)
+            return pairs.view(f"c{datatype.size}") if part in ("f4", "f8") else pairs["re"] + 1j * pairs["im"]
         size, count = datatype.size, math.prod(shape)
         data, decode = self._file.contents(node, size * count), self._decoder(datatype)
         if not is_array:
             return decode(data)
         return _objects([decode(data[i : i + size]) for i in range(0, len(data), size)], shape)
 
-    def _complex(self, datatype: Datatype) -> np.dtype | None:
-        """NumPy's type for Julia's complex floats."""
-        parts = [member.dtype for _, member in datatype.members.values()]
-        if parts in ([np.float32] * 2, [np.float64] * 2) and datatype.address:
-            return np.dtype(f"c{datatype.size}") if self._value(datatype.address).name == "Base.Complex" else None
+    def _part_of_complex(self, datatype: Datatype) -> np.dtype | None:
+        """The type of the two parts, if it is a complex number of plain ones."""
+        kinds = [member.kind for _, member in datatype.members.values()]
+        if kinds == ["number"] * 2 and datatype.address and self._value(datatype.address).name == "Base.Complex":
+            return datatype.members["re"][1].dtype
         return None
 
     def _decoder(self, datatype: Datatype, address: int = 0) -> Callable[[bytes], Any]:

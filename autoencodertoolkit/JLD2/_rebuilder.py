@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from ..Flux.Optimisers.state import Leaf, OptimiserState
 from ..RHVAEs import RHVAE
 from ..RHVAEs.storage import checksum
 from . import _julia, _table, _unknown
-from ._format import JLD2Error, Struct, Type, short_name
+from ._format import Cycle, JLD2Error, Struct, Type, short_name
 from ._labelled import LABELLED
 from ._plain import PLAIN, adopt, collection
 
@@ -32,17 +31,24 @@ class Rebuilder:
         self._values: dict[int, tuple[Any, Any]] = {}
         self._parameters: dict[int, tuple[np.ndarray, jax.Array]] = {}
         self._layers: dict[Hashable, Module] = {}
+        self._cycles: list[tuple[Cycle, _unknown.BackReference]] = []
         self._has_leaves = self._from_julia = False
 
     def entry(self, stored: Any, from_julia: bool) -> Any:
         """The Python value of one entry."""
         self._from_julia = from_julia
         value = self._value(stored)
+        while self._cycles:
+            cycle, reference = self._cycles.pop()
+            reference.target = self._value(cycle.target())
         return _with_optimisers(value) if self._has_leaves and from_julia else value
 
     def _value(self, stored: Any) -> Any:
         if isinstance(stored, Type):
             return _julia.full_name(stored)
+        if isinstance(stored, Cycle):
+            self._cycles.append((stored, reference := _unknown.BackReference()))
+            return reference
         if not (isinstance(stored, Struct) or (isinstance(stored, np.ndarray) and stored.dtype == object)):
             return stored
         if id(stored) not in self._values:
@@ -59,9 +65,14 @@ class Rebuilder:
             return _table.FUNCTIONS[name]
         stored = struct.fields if struct.for_python else _julia.fields_of(struct)
         fields = {field: self._value(value) for field, value in stored.items()}
-        if name in _BUILDERS and _takes(name, tuple(fields)):
+        if name in _BUILDERS:
             self._has_leaves |= name == "Optimisers.Leaf"
-            return _BUILDERS[name](**fields)
+            try:
+                return _BUILDERS[name](**fields)
+            except (TypeError, AttributeError, LookupError, ValueError) as error:
+                # With the fields of another version, or with a part that we do not know, it stays a record.
+                if struct.for_python or isinstance(error, JLD2Error):
+                    raise
         if name in _table.CLASSES:
             if name == "Flux.LayerNorm" and self._from_julia and not struct.for_python:
                 fields["flux"] = self._flux()
@@ -116,16 +127,6 @@ def _identity(value: Any) -> Hashable:
     if isinstance(value, _unknown.MissingFunction) and not value.captured:
         return value.name
     return tuple(v if isinstance(v, int) else id(v) for v in value) if type(value) is tuple else id(value)
-
-
-@functools.lru_cache(maxsize=1024)
-def _takes(name: str, fields: tuple[str, ...]) -> bool:
-    """Whether a builder knows these fields. Another version of a package may have others."""
-    try:
-        inspect.signature(_BUILDERS[name]).bind(**dict.fromkeys(fields))
-    except TypeError:
-        return False
-    return True
 
 
 @functools.lru_cache(maxsize=1024)

@@ -32,6 +32,24 @@ class MissingFunction:
         )
 
 
+class BackReference:
+    """Stands for a struct that holds it, such as a node's parent, because a tuple cannot contain itself.
+
+    Attributes:
+        target: That struct, whose fields can be read here too.
+    """
+
+    target: Any = None
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):  # or it would pass for a named tuple, and a walk would never end
+            raise AttributeError(name)
+        return getattr(self.target, name)
+
+    def __repr__(self) -> str:
+        return f"BackReference({type(self.target).__name__})"
+
+
 def supplied(function: Callable[..., Any], fields: Mapping[str, Any]) -> Callable[..., Any]:
     """A user's function, given those of a closure's or struct's fields that it has parameters for."""
     try:

@@ -214,3 +214,10 @@ def test_errors_name_their_cause(call, error, message):
 
 def test_pythons_sum_aggregates_everything_as_julias_does():
     assert Flux.mse(np.ones((2, 3)), np.zeros((2, 3)), agg=sum) == 6
+
+
+@pytest.mark.parametrize(("flux", "divisor"), [("0.14", 7), ("0.15", 5), ("0.16", 5), ("0.16.11", 13**0.5)])
+def test_layer_norm_of_each_version_of_flux(flux, divisor):
+    layer = Flux.LayerNorm(2, eps=4, flux=flux)
+    np.testing.assert_allclose(layer(np.float32([-3, 3])), [-3 / divisor, 3 / divisor], rtol=1e-6)
+    assert "flux" not in Flux.state(layer)._fields

@@ -186,3 +186,14 @@ def test_errors_name_their_cause(call, error, message):
     opt = Flux.setup(Flux.Adam(), model)
     with unchanged(model, opt), pytest.raises(error, match=message):
         call(model, opt)
+
+
+@pytest.mark.parametrize(("couple", "decays"), [(False, [0.5, 0.5]), (True, [0.05, 0.1])])
+def test_adamws_decay_follows_the_learning_rate_if_coupled(couple, decays):
+    layer = Flux.Dense([[1.0]], False)
+    opt = Flux.setup(Flux.AdamW(0.1, lambda_=0.5, couple=couple), layer)
+    for rate, decay in zip([0.1, 0.2], decays, strict=True):
+        Flux.adjust_(opt, rate)
+        before = layer.weight.item()
+        Flux.update_(opt, layer, {"weight": np.float32([[3]])})
+        assert layer.weight.item() == pytest.approx(before - rate - decay * before, abs=1e-5)

@@ -17,10 +17,16 @@ def megabytes(name):
     return int(Path("/proc/self/status").read_text().split(f"{name}:")[1].split()[0]) * 1024 / 1e6
 
 
+def layers(file):
+    stored = file[file["model"]["layers"]][()]
+    references = file[stored][()] if isinstance(stored, h5py.Reference) else stored.tolist()
+    return [file[reference][()] for reference in references]
+
+
 def measure(path):
     def raw():
         with h5py.File(path) as file:
-            return [layer[name][()] for layer in file["model/layers"].values() for name in ("weight", "bias")]
+            return [file[field][()] for layer in layers(file) for field in layer.tolist()]
 
     def ours():
         return jax.block_until_ready(JLD2.load(path)["model"])

@@ -1,12 +1,16 @@
 """Julia's types beyond the recorded models, from the files of `data/write.jl`."""
 
 import bz2
+import datetime
 import operator
 import pickle
 import struct
+from collections import OrderedDict
+from decimal import Decimal
 
 import cramjam
 import h5py
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -65,6 +69,62 @@ EXPECTED = {
 @pytest.mark.parametrize("key", EXPECTED)
 def test_value(key):
     assert_same(JLD2.load(PATH, key), EXPECTED[key])
+
+
+OTHERS = {
+    "ordered": OrderedDict(c=1, b=3),
+    "wide": (-2) ** 101,
+    "precise": Decimal("0.5"),
+    "pi": np.pi,
+    "time": datetime.time(1, 2, 3, 4000),
+    "period": np.timedelta64(5, "h"),
+    "ancient": np.datetime64("-0044-03-15"),
+    "static": np.array([[1, 3], [2, 4]]),
+    "hermitian": np.array([[1, 2j], [0 - 2j, 4]]),
+    "lower": np.array([[1, 0], [3, 4]]),
+    "by_identity": [(np.zeros(1), 1)] * 2,
+    "confusable": [("a", 1)] * 2,
+    "by_vector": {(1, 2): 3.0},
+    "types": ("Core.Float32", "Core.Array{Core.Int64, 1}", "Union{Nothing, Int64}", "Core.AbstractArray"),
+    "mixed": [1j, 2j],
+}
+
+
+@pytest.mark.parametrize("key", OTHERS)
+def test_value_of_a_library(key):
+    assert_same(JLD2.load(DATA / "others.jld2", key), OTHERS[key])
+
+
+def test_odd_structs():
+    saved = JLD2.load(DATA / "others.jld2")
+    assert (repr(saved["colour"]), repr(saved["spellings"])) == ("Colour(value=1)", "Spellings(mu=1, mu_=2)")
+    assert saved["sparse"].toarray().tolist() == [0, 1.5, 0]
+    assert saved["composed"].name == "Base.ComposedFunction{Base.#exp, Base.#sum}"
+    [leaf] = saved["tree"].children
+    assert (leaf.name, leaf.parent.name) == ("leaf", "root")
+    assert leaf.parent.target is saved["tree"]
+
+
+@pytest.mark.slow
+def test_a_run_of_flux_0_16_resumes_with_its_own_layer_norm():
+    saved = JLD2.load(DATA / "flux_0_16.jld2")
+    model, x = saved["model"], saved["x"]
+    np.testing.assert_allclose(model(x), saved["output"], atol=1e-5)
+    as_0_14 = JLD2.load(DATA / "flux_0_16.jld2", "model", flux="0.14")
+    assert np.abs(as_0_14(x) - saved["output"]).max() > 1e-3
+    Flux.loadmodel_(model, saved["model_state"])
+    Flux.update_(saved["opt"], model, Flux.gradient(lambda m: (m(x) ** 2).sum(), model)[0])
+    np.testing.assert_allclose(model(x), saved["next_output"], atol=1e-4)
+
+
+@pytest.mark.slow
+def test_every_rule_of_optimisers_0_4_resumes():
+    saved = JLD2.load(DATA / "rules_0_4.jld2")
+    assert len(saved) == 21
+    for name, (opt, weight, want) in saved.items():
+        layer = {"weight": jnp.asarray(weight)}
+        Flux.update_(opt, layer, {"weight": np.float32([0.5, 3])})
+        np.testing.assert_allclose(layer["weight"], want, rtol=1e-5, err_msg=name)
 
 
 def test_compressed_arrays():

@@ -14,6 +14,7 @@ import numpy as np
 import optax
 import pandas as pd
 import pytest
+import scipy.sparse
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
@@ -21,6 +22,7 @@ from hypothesis.extra import numpy as npst
 import autoencodertoolkit as AET
 from autoencodertoolkit import JLD2, Flux, Random
 from autoencodertoolkit.JLD2 import _table
+from tests.JLD2.data import format_1_more
 from tests.JLD2.helpers import DATA, assert_same, families, outputs
 
 DTYPES = st.sampled_from(["?", "u1", "u4", "i4", "i8", "f2", "f4", "f8", "c8", "c16"]).map(np.dtype)
@@ -67,6 +69,7 @@ def test_plain_values(path, value):
         [Fraction(1, 3), Fraction(2**70, 3), range(0), range(9, 2, -2), set(), [1j], np.array("a"), np.array(None)],
         [datetime.date(2024, 2, 29), datetime.datetime(1, 1, 1), datetime.datetime(2024, 2, 29, 1, 2, 3, 4)],
         [(1j,) * 11, (None,) * 11, (1, "a") * 3000, AET.record(**{f"k{i}": i for i in range(1100)}), "x" * 100_000],
+        [{None}, {None: None}, {(): (None, ())}, {"f": jax.nn.relu, "g": Flux.relu}, ((jax.nn.relu,), Flux.relu)],
         {(1, 2): AET.record(mu=1, value=None)},
         [jnp.ones((2, 3)), jnp.uint32(7), jnp.zeros((0, 2), bool)],
         [np.array([["a"], ["bc"]]), np.array([1, "a", None], object), np.arange(24).reshape(2, 3, 4)[:, ::2].T],
@@ -75,6 +78,11 @@ def test_plain_values(path, value):
 )
 def test_awkward_values(path, value):
     assert_same(again(path, value), value)
+
+
+def test_a_sparse_matrix(path):
+    matrix = scipy.sparse.coo_array(([1.0, 2.0, 3.0], ([0, 0, 2], [1, 1, 0])), (3, 4))
+    assert_same(again(path, matrix).toarray(), matrix.toarray())
 
 
 def test_order_is_kept(path):
@@ -146,6 +154,15 @@ def test_every_format_version_loads(version):
     assert_same(saved["state"], Flux.state(models["ae"]))
     AET.train_(models["ae"], x, saved["opt"])
     np.testing.assert_allclose(models["ae"](x).decoder, saved["after_next_step"], atol=1e-5)
+
+
+def test_every_kind_of_value_of_format_version_1():
+    saved = JLD2.load(DATA / "format_1_more.jld2")
+    for key, value in format_1_more.values().items():
+        assert_same(saved[key], value)
+    assert saved["layers"][0] is saved["layers"][1]
+    for name, model in families().items():
+        assert_same(Flux.state(Flux.loadmodel_(model, saved["states"][name])), Flux.state(saved["models"][name]))
 
 
 def test_result_is_independent_of_the_file(path):
