@@ -3,33 +3,21 @@
 from typing import Any
 
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
-from ._core import noise
 from ._core.compilation.compiled import compiled
 from ._core.inputs import checks
-from ._core.inputs.names import Options, Record, keywords
-from ._core.noise import Key
+from ._core.inputs.names import keywords
+from ._core.scope import report
 from .decoders import decoder_loglikelihood, networks_in
-from .encoders import encoder_kl
-from .training import Loss, Scalar, trainer
+from .priors.base import draw_from
+from .training import trainer
+from .typing import Array, Condition, Divergence, Kernel, Key, Latent, LogLikelihood, Options, Samples, Scalar
 from .utils._linalg import squared_distances
-from .VAEs import AbstractVAEVariant, elbo_terms
+from .VAEs import AbstractVAEVariant, D, E, elbo_terms
 
 __getattr__ = networks_in(__name__)
 __all__ = ["MMDVAE", "gaussian_kernel", "logP_mmd_ratio", "loss", "mmd_div", "train_"]
-
-
-class MMDVAE(AbstractVAEVariant):
-    """A `VAE` that is trained with the MMD loss."""
-
-    @compiled
-    def __call__(self, x: Float[Array, "*features batch"], *, latent: bool = False, key: Key = None) -> Record:
-        """The forward pass of its VAE."""
-        return self.vae(x, latent=latent, key=key)
-
-    def loss(self, *batch: Any, **options: Any) -> Scalar:
-        return loss(self, *batch, **options)
 
 
 @compiled
@@ -46,7 +34,7 @@ def gaussian_kernel(
 
 @compiled
 def mmd_div(
-    x: Float[Array, "d n"], y: Float[Array, "d m"], *, kernel: Loss = gaussian_kernel, kernel_kwargs: Options = None
+    x: Float[Array, "d n"], y: Float[Array, "d m"], *, kernel: Kernel = gaussian_kernel, kernel_kwargs: Options = None
 ) -> Scalar:
     """The maximum mean discrepancy ⟨k(x, x)⟩ + ⟨k(y, y)⟩ - 2⟨k(x, y)⟩."""
     checks.not_empty(x, "x")
@@ -60,17 +48,18 @@ def mmd_div(
 
 @compiled
 def loss(
-    mmdvae: MMDVAE,
-    x_in: Float[Array, "*features batch"],
-    x_out: Float[Array, "*targets batch"] | None = None,
+    mmdvae: "MMDVAE[Any, Any]",
+    x_in: Samples,
+    x_out: Samples | None = None,
     *,
+    condition: Condition = None,
     lambda_: float = 1.0,
     alpha: float = 0.0,
     n_latent_samples: int = 50,
-    kernel: Loss = gaussian_kernel,
+    kernel: Kernel = gaussian_kernel,
     kernel_kwargs: Options = None,
-    reconstruction_loglikelihood: Loss = decoder_loglikelihood,
-    kl_divergence: Loss = encoder_kl,
+    reconstruction_loglikelihood: LogLikelihood = decoder_loglikelihood,
+    kl_divergence: Divergence | None = None,
     key: Key = None,
 ) -> Scalar:
     """-⟨log p(x|z)⟩ + (1 - α)⟨KL(q(z|x) ‖ p(z))⟩ + (λ + α - 1) MMD(q(z), p(z)).
@@ -80,33 +69,43 @@ def loss(
     """
     checks.instance(mmdvae, MMDVAE, "mmdvae")
     checks.numbers(lambda_=lambda_, alpha=alpha)
-    with noise.using(key):
-        loglikelihood, kl, outputs = elbo_terms(mmdvae.vae, x_in, x_out, reconstruction_loglikelihood, kl_divergence)
-        mmd = _mmd_to_prior(outputs.z, n_latent_samples, kernel, kernel_kwargs)
+    terms = elbo_terms(
+        mmdvae.vae, x_in, x_out, condition=condition, reconstruction_loglikelihood=reconstruction_loglikelihood,
+        kl_divergence=kl_divergence,
+    )  # fmt: skip
+    loglikelihood, kl = terms.means()
+    report(mmd=(mmd := _mmd_to_prior(mmdvae, terms.outputs.z, n_latent_samples, kernel, kernel_kwargs)))
     return -loglikelihood + (1 - alpha) * kl + (lambda_ + alpha - 1) * mmd
 
 
 @compiled
 def logP_mmd_ratio(
-    mmdvae: MMDVAE,
-    x: Float[Array, "*features batch"],
+    mmdvae: "MMDVAE[Any, Any]",
+    x: Samples,
     *,
+    condition: Condition = None,
     n_latent_samples: int = 100,
-    kernel: Loss = gaussian_kernel,
+    kernel: Kernel = gaussian_kernel,
     kernel_kwargs: Options = None,
-    reconstruction_loglikelihood: Loss = decoder_loglikelihood,
+    reconstruction_loglikelihood: LogLikelihood = decoder_loglikelihood,
     key: Key = None,
 ) -> Scalar:
     """|⟨log p(x|z)⟩ / MMD(q(z), p(z))|: the λ at which the two terms of `loss` weigh the same."""
     checks.instance(mmdvae, MMDVAE, "mmdvae")
-    with noise.using(key):
-        loglikelihood, _, outputs = elbo_terms(mmdvae.vae, x, None, reconstruction_loglikelihood)
-        return jnp.abs(loglikelihood / _mmd_to_prior(outputs.z, n_latent_samples, kernel, kernel_kwargs))
+    terms = elbo_terms(mmdvae.vae, x, condition=condition, reconstruction_loglikelihood=reconstruction_loglikelihood)
+    mmd = _mmd_to_prior(mmdvae, terms.outputs.z, n_latent_samples, kernel, kernel_kwargs)
+    return jnp.abs(jnp.mean(terms.loglikelihood) / mmd)
 
 
-def _mmd_to_prior(z: Float[Array, "latent *batch"], n: int, kernel: Loss, kernel_kwargs: Options) -> Scalar:
-    prior = noise.normal((len(z), checks.integer(n, "n_latent_samples")), z.dtype)
+def _mmd_to_prior(mmdvae: "MMDVAE[Any, Any]", z: Latent, n: int, kernel: Kernel, kernel_kwargs: Options) -> Scalar:
+    prior = draw_from(mmdvae.vae.prior, len(z), checks.integer(n, "n_latent_samples"), z.dtype)
     return mmd_div(z.reshape(len(z), -1), prior, kernel=kernel, kernel_kwargs=kernel_kwargs)
+
+
+class MMDVAE(AbstractVAEVariant[E, D]):
+    """A `VAE` that is trained with the MMD loss."""
+
+    loss = loss
 
 
 train_ = trainer(MMDVAE)

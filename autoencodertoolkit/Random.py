@@ -18,9 +18,10 @@ from jaxtyping import PRNGKeyArray
 from ._core import noise, scope
 from ._core.inputs import checks
 from ._core.inputs.absent import explaining
-from ._core.inputs.arrays import Data, is_traced, like_data
-from ._core.noise import Key, replay
+from ._core.inputs.arrays import is_traced, like_data
+from ._core.noise import replay
 from ._core.stream.generator import RELEASES, Stream
+from .typing import Data, Key
 
 __all__ = ["fresh_key", "rand", "randn", "randperm", "replay", "sample", "seed_", "seeded", "shuffle"]
 

@@ -13,8 +13,10 @@ from jaxtyping import Float
 
 from ._core.inputs import checks
 from ._core.inputs.absent import explaining
-from ._core.inputs.arrays import Data, numbers
+from ._core.inputs.arrays import numbers
+from ._core.inputs.names import respelt
 from .Random import sample
+from .typing import Data
 
 __all__ = [
     "AbstractDataTransform", "UnitRangeTransform", "ZScoreTransform", "fit", "reconstruct", "sample", "standardize",
@@ -120,7 +122,7 @@ def fit(
     given = {
         name: value for name, value in {"center": center, "scale": scale, "unit": unit}.items() if value is not None
     }
-    checks.known_keywords(kind._fitted, given, f"fit({kind.__name__})")
+    respelt(kind._fitted, given, f"fit({kind.__name__})")
     x = _floats(x, "x")
     rows = _rows(x, dims := x.ndim if dims is None else dims, "x")
     if len(rows) < 2:

@@ -1,76 +1,68 @@
 """The variational autoencoder (Kingma & Welling 2014) and its β variant (Higgins et al. 2017)."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Generic, Literal, NamedTuple, Protocol, TypeVar, overload
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from ._core import noise
 from ._core.compilation.compiled import compiled
 from ._core.inputs import checks
-from ._core.inputs.names import Options, Record, record, record_from
-from ._core.noise import Key
+from ._core.inputs.names import record_from
+from ._core.scope import report
 from .decoders import AbstractVariationalDecoder, decoder_loglikelihood, networks_in
-from .encoders import AbstractVariationalEncoder, compose, encoder_kl
-from .training import AbstractVariationalAutoEncoder, Loss, Scalar, penalty, target, trainer
+from .encoders import AbstractVariationalEncoder, compose
+from .priors.base import AbstractPrior, check_prior, logprior
+from .results import P, Q, VAEOutputs
+from .training import AbstractVariationalAutoEncoder, autoencoder_of, penalty, target, trainer
+from .typing import (
+    Array,
+    Condition,
+    Divergence,
+    Key,
+    Latent,
+    LogLikelihood,
+    Options,
+    Penalty,
+    PerSample,
+    Record,
+    Samples,
+    Scalar,
+)
 
 __getattr__ = networks_in(__name__)
-__all__ = ["VAE", "loss", "reparameterize", "train_"]
+__all__ = ["VAE", "AbstractVAEVariant", "Terms", "elbo_terms", "log_weights", "loss", "reparameterize", "train_"]
+
+E = TypeVar("E", bound=AbstractVariationalEncoder, covariant=True)
+D = TypeVar("D", bound=AbstractVariationalDecoder, covariant=True)
 
 
-class VAE(AbstractVariationalAutoEncoder):
-    """z ~ q(z|x) from the encoder, and p(x|z) from the decoder. `encoder * decoder` makes one."""
+class Returns(Protocol[Q, P]):
+    """Tells a type checker what the networks of a VAE return."""
 
-    encoder: AbstractVariationalEncoder
-    decoder: AbstractVariationalDecoder
+    @property
+    def encoder(self) -> Callable[[Any], Q]: ...
 
-    def __check_init__(self) -> None:
-        checks.instance(
-            self.encoder, AbstractVariationalEncoder, "a VAE's encoder", "variational, such as JointGaussianLogEncoder"
-        )
-        checks.instance(
-            self.decoder, AbstractVariationalDecoder, "a VAE's decoder", "variational, such as SimpleGaussianDecoder"
-        )
-
-    @compiled
-    def __call__(self, x: Float[Array, "*features batch"], *, latent: bool = False, key: Key = None) -> Record:
-        """Returns the decoder's output for a fresh z, or with `latent=True` `(encoder, z, decoder)`."""
-        with noise.using(key):
-            posterior = self.encode(x)
-            z = reparameterize(self.encoder, posterior)
-            return record(encoder=posterior, z=z, decoder=self.decode(z)) if latent else self.decode(z)
-
-    def encode(self, x: Float[Array, "*features batch"]) -> Record:
-        """The encoder's output as a record, whichever kind of named tuple or dict it returns."""
-        return record_from(self.encoder(x), "the encoder's output")
-
-    def decode(self, z: Float[Array, "latent *batch"]) -> Record:
-        """The decoder's output as a record."""
-        return record_from(self.decoder(z), "the decoder's output")
-
-    def loss(self, *batch: Any, **options: Any) -> Scalar:
-        return loss(self, *batch, **options)
+    @property
+    def decoder(self) -> Callable[[Any], P]: ...
 
 
-class AbstractVAEVariant(AbstractVariationalAutoEncoder):
-    """A model that is built around a `VAE`, and shares it."""
+class Wraps(Protocol[Q, P]):
+    """The same for a model that is built around a VAE."""
 
-    vae: VAE
-
-    def __check_init__(self) -> None:
-        checks.instance(self.vae, VAE, "vae")
-
-
-def vae_of(model: Any) -> VAE:
-    """The VAE that a model is, or is built around."""
-    checks.instance(model, VAE | AbstractVAEVariant, "model", "a variational autoencoder")
-    return model if isinstance(model, VAE) else model.vae
+    @property
+    def vae(self) -> Returns[Q, P]: ...
 
 
 @compiled
 def reparameterize(
-    mu: Any, sigma: Any, *, log: bool = True, T: Any = None, key: Key = None
-) -> Float[Array, "latent *batch"]:
+    mu: Latent | AbstractVariationalEncoder, sigma: Array | Options, *, log: bool = True, T: DTypeLike | None = None,
+    key: Key = None,
+) -> Latent:  # fmt: skip
     """A differentiable draw z = µ + σ·ε: `reparameterize(mu, logsigma)` or `reparameterize(encoder, output)`.
 
     Args:
@@ -80,40 +72,95 @@ def reparameterize(
         T: The type in which the noise is drawn, by default float32.
         key: Fixes the noise, in place of the global stream.
     """
-    with noise.using(key):
-        if isinstance(mu, AbstractVariationalEncoder):
-            return mu.sample(record_from(sigma, "encoder_output"))
-        checks.instance(mu, Array, "mu", "an array or a variational encoder")
-        checks.same_shape(mu=mu, sigma=sigma)
-        epsilon = noise.latent_normal(mu.shape, mu.dtype) if T is None else noise.normal(mu.shape, T)
-        return mu + (jnp.exp(sigma) if log else sigma) * epsilon
+    spread: Any = sigma
+    if isinstance(mu, AbstractVariationalEncoder):
+        return mu.sample(record_from(spread, "encoder_output"))
+    checks.instance(mu, jax.Array, "mu", "an array or a variational encoder")
+    checks.same_shape(mu=mu, sigma=spread)
+    epsilon = noise.latent_normal(mu.shape, mu.dtype) if T is None else noise.normal(mu.shape, T)
+    return mu + (jnp.exp(spread) if log else spread) * epsilon
 
 
+class Terms(NamedTuple):
+    """The parts of the evidence lower bound, for one draw of z.
+
+    Attributes:
+        loglikelihood: log p(x|z) for each sample.
+        kl: KL(q(z|x) ‖ p(z)), in closed form if there is one and otherwise as log q(z|x) - log p(z). It has a row
+            for each latent dimension if it is a sum over those, and else one row.
+        outputs: The forward pass.
+    """
+
+    loglikelihood: PerSample
+    kl: Float[Array, "terms *batch"]
+    outputs: VAEOutputs[Any, Any]
+
+    def means(self) -> tuple[Scalar, Scalar]:
+        """The batch means of the two terms, which it reports as `loglikelihood` and `kl`."""
+        loglikelihood, kl = jnp.mean(self.loglikelihood), jnp.mean(self.kl.sum(0))
+        report(loglikelihood=loglikelihood, kl=kl)
+        return loglikelihood, kl
+
+
+@compiled
 def elbo_terms(
-    vae: VAE,
-    x_in: Float[Array, "*features batch"],
-    x_out: Float[Array, "*targets batch"] | None,
-    reconstruction_loglikelihood: Loss = decoder_loglikelihood,
-    kl_divergence: Loss = encoder_kl,
-) -> tuple[Scalar, Scalar, Record]:
-    """The batch means of log p(x_out|z) and KL(q(z|x_in) ‖ p(z)), and the forward pass that they share."""
+    vae: "VAE[Any, Any]", x_in: Samples, x_out: Samples | None = None, *, condition: Condition = None,
+    reconstruction_loglikelihood: LogLikelihood = decoder_loglikelihood, kl_divergence: Divergence | None = None,
+    key: Key = None,
+) -> Terms:  # fmt: skip
+    """The parts from which every variational loss is made. The arguments are those of `loss`."""
     checks.instance(vae, VAE, "vae")
-    checks.functions(reconstruction_loglikelihood=reconstruction_loglikelihood, kl_divergence=kl_divergence)
-    x_out, outputs = target(x_in, x_out), vae(x_in, latent=True)
-    loglikelihood = jnp.mean(reconstruction_loglikelihood(x_out, outputs.z, vae.decoder, outputs.decoder))
-    return loglikelihood, jnp.mean(kl_divergence(vae.encoder, outputs.encoder)), outputs
+    checks.function(reconstruction_loglikelihood, "reconstruction_loglikelihood")
+    x_out, encoder, posterior = target(x_in, x_out), vae.encoder, vae.encode(x_in, condition)
+    kl: Array | None
+    if kl_divergence is not None:
+        checks.function(kl_divergence, "kl_divergence")
+        kl = jnp.asarray(kl_divergence(encoder, posterior))[None]
+    else:
+        kl = encoder.kl_terms(posterior) if vae.prior is None else vae.prior.kl(encoder, posterior)
+    if kl is None:
+        z, log_q = encoder.sample_and_logposterior(posterior)
+        kl = (log_q - logprior(vae.prior, z))[None]
+    else:
+        z = encoder.sample(posterior)
+    outputs = VAEOutputs(posterior, z, vae.decode(z, condition))
+    return Terms(reconstruction_loglikelihood(x_out, z, vae.decoder, outputs.decoder), kl, outputs)
+
+
+@compiled
+def log_weights(
+    vae: "VAE[Any, Any]", x_in: Samples, x_out: Samples | None = None, *, k: int, condition: Condition = None,
+    key: Key = None,
+) -> Float[Array, "k *batch"]:  # fmt: skip
+    """The importance weights log p(x|z) + log p(z) - log q(z|x), for `k` draws of z for each sample."""
+    checks.instance(vae, VAE, "vae")
+    x_out, posterior = target(x_in, x_out), vae.encode(x_in, condition)
+    batch = posterior[0].shape[1:]
+    if condition is not None and batch:
+        condition = checks.per_sample(condition, *batch)
+
+    def repeated(array: Array) -> Array:
+        return jnp.tile(array if batch else array[..., None], checks.integer(k, "k"))
+
+    x_out, posterior, condition = jax.tree.map(repeated, (x_out, posterior, condition))
+    z, log_q = vae.encoder.sample_and_logposterior(posterior)
+    log_p = vae.decoder.loglikelihood(x_out, z, vae.decode(z, condition)) + logprior(vae.prior, z)
+    return (log_p - log_q).reshape(k, *batch)
 
 
 @compiled
 def loss(
-    vae: VAE,
-    x_in: Float[Array, "*features batch"],
-    x_out: Float[Array, "*targets batch"] | None = None,
+    vae: "VAE[Any, Any]",
+    x_in: Samples,
+    x_out: Samples | None = None,
     *,
+    condition: Condition = None,
     beta: float = 1.0,
-    reconstruction_loglikelihood: Loss = decoder_loglikelihood,
-    kl_divergence: Loss = encoder_kl,
-    reg_function: Loss | None = None,
+    free_bits: float | None = None,
+    capacity: float | None = None,
+    reconstruction_loglikelihood: LogLikelihood = decoder_loglikelihood,
+    kl_divergence: Divergence | None = None,
+    reg_function: Penalty | None = None,
     reg_kwargs: Options = None,
     reg_strength: float = 1.0,
     key: Key = None,
@@ -124,18 +171,112 @@ def loss(
         vae: The model.
         x_in: Its input.
         x_out: The target, if it is not the input.
+        condition: Labels or covariates, for a conditional model.
         beta: The weight of the KL divergence.
+        free_bits: The nats that each latent dimension has for free: its mean KL counts as at least so much (Kingma
+            et al. 2016). A KL that is no sum over the dimensions has one floor, as high as all of theirs.
+        capacity: A target C for the KL, which then enters as β|⟨KL⟩ - C| (Burgess et al. 2018).
         reconstruction_loglikelihood: Called as `f(x, z, decoder, decoder_output)`, with one value a sample.
-        kl_divergence: Called as `f(encoder, encoder_output)`, with one value a sample.
+        kl_divergence: Called as `f(encoder, encoder_output)`, in place of the divergence from the model's prior.
         reg_function: A penalty on the outputs of `vae(x_in, latent=True)`.
         reg_kwargs: Its keywords.
         reg_strength: Its weight.
         key: Fixes the noise, in place of the global stream.
     """
-    checks.numbers(beta=beta, reg_strength=reg_strength)
-    with noise.using(key):
-        loglikelihood, kl, outputs = elbo_terms(vae, x_in, x_out, reconstruction_loglikelihood, kl_divergence)
-        return -loglikelihood + beta * kl + penalty(outputs, reg_function, reg_kwargs, reg_strength)
+    checks.numbers(beta=beta)
+    terms = elbo_terms(
+        vae, x_in, x_out, condition=condition, reconstruction_loglikelihood=reconstruction_loglikelihood,
+        kl_divergence=kl_divergence,
+    )  # fmt: skip
+    loglikelihood, kl = terms.means()
+    if free_bits is not None:
+        checks.numbers(free_bits=free_bits)
+        rows = terms.kl.reshape(len(terms.kl), -1).mean(1)
+        kl = jnp.maximum(rows, free_bits * len(terms.outputs.z) / len(rows)).sum()
+    if capacity is not None:
+        checks.numbers(capacity=capacity)
+        kl = jnp.abs(kl - capacity)
+    return -loglikelihood + beta * kl + penalty(terms.outputs, reg_function, reg_kwargs, reg_strength)
+
+
+class VAE(AbstractVariationalAutoEncoder, Generic[E, D]):
+    """z ~ q(z|x) from the encoder, and p(x|z) from the decoder. `encoder * decoder` makes one.
+
+    Attributes:
+        prior: p(z). None stands for N(0, I).
+    """
+
+    encoder: E
+    decoder: D
+    prior: AbstractPrior | None = eqx.field(default=None, kw_only=True)
+
+    optional = ("prior",)
+
+    def __check_init__(self) -> None:
+        checks.instance(
+            self.encoder, AbstractVariationalEncoder, "a VAE's encoder", "variational, such as JointGaussianLogEncoder"
+        )
+        checks.instance(
+            self.decoder, AbstractVariationalDecoder, "a VAE's decoder", "variational, such as SimpleGaussianDecoder"
+        )
+        check_prior(self.prior)
+
+    @overload
+    def __call__(
+        self: Returns[Q, P], x: Samples, *, latent: Literal[False] = False, condition: Condition = None, key: Key = None
+    ) -> P: ...
+
+    @overload
+    def __call__(
+        self: Returns[Q, P], x: Samples, *, latent: bool, condition: Condition = None, key: Key = None
+    ) -> VAEOutputs[Q, P]: ...
+
+    @compiled
+    def __call__(self: Any, x: Samples, *, latent: bool = False, condition: Condition = None, key: Key = None) -> Any:
+        """Returns the decoder's output for a fresh z, or with `latent=True` `(encoder, z, decoder)`."""
+        posterior = self.encode(x, condition)
+        z = self.encoder.sample(posterior)
+        return VAEOutputs(posterior, z, self.decode(z, condition)) if latent else self.decode(z, condition)
+
+    def encode(self, x: Samples, condition: Condition = None) -> Record:
+        """The encoder's output as a record, whichever kind of named tuple or dict it returns."""
+        return record_from(super().encode(x, condition), "the encoder's output")
+
+    def decode(self, z: Latent, condition: Condition = None) -> Record:
+        """The decoder's output as a record."""
+        return record_from(super().decode(z, condition), "the decoder's output")
+
+    loss = loss
+
+
+class AbstractVAEVariant(AbstractVariationalAutoEncoder, Generic[E, D]):
+    """A model that is built around a `VAE`, and shares it."""
+
+    vae: VAE[E, D]
+
+    def __check_init__(self) -> None:
+        checks.instance(self.vae, VAE, "vae")
+
+    @overload
+    def __call__(
+        self: Wraps[Q, P], x: Samples, *, latent: Literal[False] = False, condition: Condition = None, key: Key = None
+    ) -> P: ...
+
+    @overload
+    def __call__(
+        self: Wraps[Q, P], x: Samples, *, latent: bool, condition: Condition = None, key: Key = None
+    ) -> VAEOutputs[Q, P]: ...
+
+    @compiled
+    def __call__(self: Any, x: Samples, *, latent: bool = False, condition: Condition = None, key: Key = None) -> Any:
+        """The forward pass of its VAE."""
+        return self.vae(x, latent=latent, condition=condition)
+
+
+def vae_of(model: Any) -> VAE[Any, Any]:
+    """The VAE that a model is, or is built around."""
+    checks.instance(model, VAE | AbstractVAEVariant, "model", "a variational autoencoder")
+    return autoencoder_of(model)
 
 
 train_ = trainer(VAE)

@@ -1,26 +1,26 @@
 """Decoders, and the likelihoods of their outputs.
 
 To write your own, subclass one of the abstract types. A Gaussian one only needs a `__call__` that returns
-`mu` with `logsigma` or `sigma`. Any other variational decoder also defines `loglikelihood`.
+`mu` with `logsigma` or `sigma`. Any other variational decoder also defines `loglikelihood`, and
+`sample(output)` if `AET.sample` is to draw from it.
 """
 
 import abc
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Never, overload
 
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
 
 from . import encoders
 from ._core import scope
 from ._core.compilation.compiled import compiled
 from ._core.inputs import checks
 from ._core.inputs.absent import explaining
-from ._core.inputs.arrays import Data
-from ._core.inputs.names import Options, Record, keywords, record, record_from
+from ._core.inputs.forms import call_forms
+from ._core.inputs.names import keywords, record_from
 from ._core.mutation.module import Module
 from .encoders import sample_of
 from .Flux import Losses
@@ -29,10 +29,9 @@ from .Flux.layers.containers import Chain, Layer
 from .Flux.layers.initialisers import Initialiser, glorot_uniform
 from .layers import ActivationOverDims, Reshape
 from .layers.networks import Network, check_sizes, ends_first, stack, with_head, with_two_heads
+from .results import Gaussian, LogGaussian, Mean, Probabilities
+from .typing import Array, Data, Latent, Options, PerSample, Record
 from .utils._gaussian import log_density, log_spread, per_sample
-
-Latent = Float[Array, "latent *batch"]
-PerSample = Float[Array, " *batch"]
 
 
 class AbstractDecoder(Module):
@@ -42,7 +41,7 @@ class AbstractDecoder(Module):
     def __call__(self, z: Latent) -> Any:
         """Decodes a batch, or one sample."""
 
-    def __mul__(self, other: Any) -> Any:
+    def __mul__(self, other: Never) -> Never:
         raise TypeError(f"the encoder comes first: expected encoder * decoder, got {checks.describe(self)} * ...")
 
 
@@ -83,33 +82,45 @@ class AbstractGaussianLinearDecoder(AbstractGaussianDecoder):
         return log_spread(output.sigma)
 
 
-class _ChainDecoder(Network, init=False):
+class _ChainDecoder(Network):
     """A decoder that is one chain."""
 
     decoder: Layer
 
-    @staticmethod
-    def from_sizes(
-        n_input: int, n_latent: int, decoder_neurons: Sequence[int], decoder_activation: Sequence[Activation],
-        output_activation: Activation, *, init: Initialiser = glorot_uniform,
-    ) -> tuple[Chain]:  # fmt: skip
+    @overload
+    def __init__(
+        self, n_input: int | Sequence[int], n_latent: int, decoder_neurons: Sequence[int],
+        decoder_activation: Sequence[Activation], output_activation: Activation, *, init: Initialiser = glorot_uniform,
+    ) -> None:  # fmt: skip
         """Dense hidden layers of the given widths and activations, then one to the `n_input` features."""
+        self.hold(self._chain(n_input, n_latent, decoder_neurons, decoder_activation, output_activation, init))
+
+    @overload
+    def __init__(self, decoder: Layer) -> None:
+        """From layers."""
+        self.hold(decoder)
+
+    @call_forms
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    def _chain(
+        self, n_input: Any, n_latent: int, neurons: Sequence[int], activations: Sequence[Activation], last: Activation,
+        init: Initialiser,
+    ) -> Chain:  # fmt: skip
         check_sizes(n_input, n_latent)
-        return (ends_first(n_latent, decoder_neurons, decoder_activation, n_input, output_activation, init, "decoder"),)
+        return ends_first(n_latent, neurons, activations, n_input, last, init, "decoder")
 
 
 class Decoder(_ChainDecoder, AbstractDeterministicDecoder, init=False):
-    """A deterministic decoder: `Decoder(chain)`, or the arguments of `from_sizes`."""
+    """A deterministic decoder: from sizes or from a chain of layers."""
 
-    @staticmethod
-    def from_sizes(
-        n_input: int, n_latent: int, decoder_neurons: Sequence[int], decoder_activation: Sequence[Activation],
-        output_activation: Activation, *, init: Initialiser = glorot_uniform,
-    ) -> tuple[Chain]:  # fmt: skip
-        """Dense hidden layers of the given widths and activations, then one to the `n_input` features."""
+    def _chain(
+        self, n_input: Any, n_latent: int, neurons: Sequence[int], activations: Sequence[Activation], last: Activation,
+        init: Initialiser,
+    ) -> Chain:  # fmt: skip
+        """Julia draws this one's weights in their order."""
         check_sizes(n_input, n_latent)
-        trunk = stack(n_latent, decoder_neurons, decoder_activation, init, "decoder")
-        return (with_head(trunk, n_input, output_activation, init),)
+        return with_head(stack(n_latent, neurons, activations, init, "decoder"), n_input, last, init)
 
     @compiled
     def __call__(self, z: Latent) -> Array:
@@ -120,8 +131,8 @@ class SimpleGaussianDecoder(_ChainDecoder, AbstractGaussianDecoder, init=False):
     """Returns `(mu,)`, with a fixed σ. It is made as `Decoder` is."""
 
     @compiled
-    def __call__(self, z: Latent) -> Record:
-        return record(mu=self.decoder(z))
+    def __call__(self, z: Latent) -> Mean:
+        return Mean(self.decoder(z))
 
     def loglikelihood(self, x: Array, z: Latent, output: Record, *, sigma: float = 1.0) -> PerSample:
         checks.numbers(sigma=sigma)
@@ -132,18 +143,16 @@ class SimpleGaussianDecoder(_ChainDecoder, AbstractGaussianDecoder, init=False):
 class BernoulliDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
     """Returns `(p,)`, the probability that each feature is one. It is made as `Decoder` is."""
 
-    @staticmethod
-    def from_sizes(*args: Any, **kwargs: Any) -> tuple[Chain]:
-        """As for `Decoder`, with a warning if the output is not a probability."""
-        (chain,) = _ChainDecoder.from_sizes(*args, **kwargs)
+    def _chain(self, *sizes: Any) -> Chain:
+        chain = super()._chain(*sizes)
         probe = np.asarray(chain[-1].sigma(np.linspace(-5, 5, 101, dtype=np.float32)))
         if probe.min() < 0 or probe.max() > 1:
-            warnings.warn("output_activation should return probabilities, as Flux.sigmoid does", stacklevel=2)
-        return (chain,)
+            warnings.warn("output_activation should return probabilities, as Flux.sigmoid does", stacklevel=6)
+        return chain
 
     @compiled
-    def __call__(self, z: Latent) -> Record:
-        return record(p=self.decoder(z))
+    def __call__(self, z: Latent) -> Probabilities:
+        return Probabilities(self.decoder(z))
 
     def loglikelihood(self, x: Array, z: Latent, output: Record) -> PerSample:
         return -per_sample(Losses.binarycrossentropy(output.p, _probabilities(_target(x, z, output)), agg=identity), z)
@@ -152,24 +161,23 @@ class BernoulliDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
 class CategoricalDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
     """Returns `(p,)`, the probability of each category along the first axis. It is made as `Decoder` is.
 
-    The first size may be a list such as `[categories, positions]`.
+    The first size may be a list such as `[categories, positions]`. `output_activation`, such as `Flux.softmax`,
+    acts along the first axis.
     """
 
-    @staticmethod
-    def from_sizes(
-        n_input: int | Sequence[int], n_latent: int, decoder_neurons: Sequence[int],
-        decoder_activation: Sequence[Activation], output_activation: Activation, *, init: Initialiser = glorot_uniform,
-    ) -> tuple[Chain]:  # fmt: skip
-        """As for `Decoder`. `output_activation`, such as `Flux.softmax`, acts along the first axis."""
+    def _chain(
+        self, n_input: Any, n_latent: int, neurons: Sequence[int], activations: Sequence[Activation], last: Activation,
+        init: Initialiser,
+    ) -> Chain:  # fmt: skip
         size, reshape = (math.prod(n_input), [Reshape(n_input)]) if isinstance(n_input, Sequence) else (n_input, [])
-        (logits,) = _ChainDecoder.from_sizes(size, n_latent, decoder_neurons, decoder_activation, identity, init=init)
-        return (Chain(*logits, *reshape, ActivationOverDims(output_activation, 1)),)
+        logits = super()._chain(size, n_latent, neurons, activations, identity, init)
+        return Chain(*logits, *reshape, ActivationOverDims(last, 1))
 
     @compiled
-    def __call__(self, z: Latent) -> Record:
+    def __call__(self, z: Latent) -> Probabilities:
         p = self.decoder(z)
         # To a `Reshape` without a batch axis, a batch of one looks like a single sample.
-        return record(p=p[..., None] if z.shape[1:] == (1,) and p.shape[-1] != 1 else p)
+        return Probabilities(p[..., None] if z.shape[1:] == (1,) and p.shape[-1] != 1 else p)
 
     def loglikelihood(self, x: Array, z: Latent, output: Record, *, dims: int = 1) -> PerSample:
         x = _target(x, z, output)
@@ -179,84 +187,120 @@ class CategoricalDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
         return -per_sample(Losses.crossentropy(output.p, x, dims=dims, agg=identity), z)
 
 
-class _JointDecoder(Network, init=False):
-    """A shared trunk with a head for µ and a head for the spread."""
+class JointGaussianLogDecoder(Network, AbstractGaussianLogDecoder):
+    """A shared trunk with heads for µ and log σ."""
 
     decoder: Layer
     mu: Layer
-
-    @staticmethod
-    def from_sizes(
-        n_input: int, n_latent: int, decoder_neurons: Sequence[int], decoder_activation: Sequence[Activation],
-        output_activation: Activation | Sequence[Activation], *, init: Initialiser = glorot_uniform,
-    ) -> tuple[Layer, ...]:  # fmt: skip
-        """Dense hidden layers, then the two heads, with one activation for both or a list of two."""
-        check_sizes(n_input, n_latent)
-        trunk = stack(n_latent, decoder_neurons, decoder_activation, init, "decoder")
-        return with_two_heads(trunk, n_input, output_activation, init, "output_activation")
-
-
-class JointGaussianLogDecoder(_JointDecoder, AbstractGaussianLogDecoder, init=False):
-    """Returns `(mu, logsigma)`: `JointGaussianLogDecoder(chain, mu, logsigma)`, or from sizes as `Decoder`."""
-
     logsigma: Layer
 
+    @overload
+    def __init__(
+        self, n_input: int, n_latent: int, decoder_neurons: Sequence[int], decoder_activation: Sequence[Activation],
+        output_activation: Activation | Sequence[Activation], *, init: Initialiser = glorot_uniform,
+    ) -> None:  # fmt: skip
+        """Dense hidden layers, then the two heads, with one activation for both or a list of two."""
+        self.hold(*_two_heads(n_input, n_latent, decoder_neurons, decoder_activation, output_activation, init))
+
+    @overload
+    def __init__(self, decoder: Layer, mu: Layer, logsigma: Layer) -> None:
+        """From layers."""
+        self.hold(decoder, mu, logsigma)
+
+    @call_forms
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
     @compiled
-    def __call__(self, z: Latent) -> Record:
+    def __call__(self, z: Latent) -> LogGaussian:
         hidden = self.decoder(z)
-        return record(mu=self.mu(hidden), logsigma=self.logsigma(hidden))
+        return LogGaussian(self.mu(hidden), self.logsigma(hidden))
 
 
-class JointGaussianDecoder(_JointDecoder, AbstractGaussianLinearDecoder, init=False):
-    """Returns `(mu, sigma)`: `JointGaussianDecoder(chain, mu, sigma)`, or from sizes as `Decoder`."""
+class JointGaussianDecoder(Network, AbstractGaussianLinearDecoder):
+    """A shared trunk with heads for µ and σ."""
 
+    decoder: Layer
+    mu: Layer
     sigma: Layer
 
+    @overload
+    def __init__(
+        self, n_input: int, n_latent: int, decoder_neurons: Sequence[int], decoder_activation: Sequence[Activation],
+        output_activation: Activation | Sequence[Activation], *, init: Initialiser = glorot_uniform,
+    ) -> None:  # fmt: skip
+        """Dense hidden layers, then the two heads, with one activation for both or a list of two."""
+        self.hold(*_two_heads(n_input, n_latent, decoder_neurons, decoder_activation, output_activation, init))
+
+    @overload
+    def __init__(self, decoder: Layer, mu: Layer, sigma: Layer) -> None:
+        """From layers."""
+        self.hold(decoder, mu, sigma)
+
+    @call_forms
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
     @compiled
-    def __call__(self, z: Latent) -> Record:
+    def __call__(self, z: Latent) -> Gaussian:
         hidden = self.decoder(z)
-        return record(mu=self.mu(hidden), sigma=self.sigma(hidden))
+        return Gaussian(self.mu(hidden), self.sigma(hidden))
 
 
-class SplitGaussianLogDecoder(Network, AbstractGaussianLogDecoder, init=False):
-    """Returns `(mu, logsigma)` from two networks: `SplitGaussianLogDecoder(mu, logsigma)`, or `from_sizes`."""
+class SplitGaussianLogDecoder(Network, AbstractGaussianLogDecoder):
+    """Two networks, for µ and for log σ."""
 
     mu: Layer
     logsigma: Layer
 
-    @staticmethod
-    def from_sizes(
-        n_input: int, n_latent: int, mu_neurons: Sequence[int], mu_activation: Sequence[Activation],
-        logsigma_neurons: Sequence[int], logsigma_activation: Sequence[Activation], *,
-        init: Initialiser = glorot_uniform,
-    ) -> tuple[Layer, ...]:  # fmt: skip
+    @overload
+    def __init__(
+        self, n_input: int, n_latent: int, mu_neurons: Sequence[int], mu_activation: Sequence[Activation],
+        logsigma_neurons: Sequence[int], logsigma_activation: Sequence[Activation],
+        *, init: Initialiser = glorot_uniform,
+    ) -> None:  # fmt: skip
         """Two dense stacks. Their lists include the last layer, whose width is taken to be `n_input`."""
         mu = _branch(n_input, n_latent, mu_neurons, mu_activation, init, "mu")
-        return mu, _branch(n_input, n_latent, logsigma_neurons, logsigma_activation, init, "logsigma")
+        self.hold(mu, _branch(n_input, n_latent, logsigma_neurons, logsigma_activation, init, "logsigma"))
+
+    @overload
+    def __init__(self, mu: Layer, logsigma: Layer) -> None:
+        """From layers."""
+        self.hold(mu, logsigma)
+
+    @call_forms
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
     @compiled
-    def __call__(self, z: Latent) -> Record:
-        return record(mu=self.mu(z), logsigma=self.logsigma(z))
+    def __call__(self, z: Latent) -> LogGaussian:
+        return LogGaussian(self.mu(z), self.logsigma(z))
 
 
-class SplitGaussianDecoder(Network, AbstractGaussianLinearDecoder, init=False):
-    """Returns `(mu, sigma)` from two networks: `SplitGaussianDecoder(mu, sigma)`, or `from_sizes`."""
+class SplitGaussianDecoder(Network, AbstractGaussianLinearDecoder):
+    """Two networks, for µ and for σ."""
 
     mu: Layer
     sigma: Layer
 
-    @staticmethod
-    def from_sizes(
-        n_input: int, n_latent: int, mu_neurons: Sequence[int], mu_activation: Sequence[Activation],
-        sigma_neurons: Sequence[int], sigma_activation: Sequence[Activation], *, init: Initialiser = glorot_uniform,
-    ) -> tuple[Layer, ...]:  # fmt: skip
-        """As for `SplitGaussianLogDecoder`."""
+    @overload
+    def __init__(
+        self, n_input: int, n_latent: int, mu_neurons: Sequence[int], mu_activation: Sequence[Activation],
+        sigma_neurons: Sequence[int], sigma_activation: Sequence[Activation],
+        *, init: Initialiser = glorot_uniform,
+    ) -> None:  # fmt: skip
+        """Two dense stacks. Their lists include the last layer, whose width is taken to be `n_input`."""
         mu = _branch(n_input, n_latent, mu_neurons, mu_activation, init, "mu")
-        return mu, _branch(n_input, n_latent, sigma_neurons, sigma_activation, init, "sigma")
+        self.hold(mu, _branch(n_input, n_latent, sigma_neurons, sigma_activation, init, "sigma"))
+
+    @overload
+    def __init__(self, mu: Layer, sigma: Layer) -> None:
+        """From layers."""
+        self.hold(mu, sigma)
+
+    @call_forms
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
     @compiled
-    def __call__(self, z: Latent) -> Record:
-        return record(mu=self.mu(z), sigma=self.sigma(z))
+    def __call__(self, z: Latent) -> Gaussian:
+        return Gaussian(self.mu(z), self.sigma(z))
 
 
 def decoder_loglikelihood(
@@ -296,6 +340,14 @@ def networks_in(module: str) -> Callable[[str], Any]:
         return known[name] if name in known else explaining(module)(name)
 
     return find
+
+
+def _two_heads(
+    n_input: int, n_latent: int, neurons: Sequence[int], activations: Sequence[Activation], last: Any, init: Initialiser
+) -> tuple[Layer, ...]:
+    check_sizes(n_input, n_latent)
+    trunk = stack(n_latent, neurons, activations, init, "decoder")
+    return with_two_heads(trunk, n_input, last, init, "output_activation")
 
 
 def _branch(

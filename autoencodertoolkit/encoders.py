@@ -1,30 +1,41 @@
 """Encoders, and the densities of their latent distributions.
 
 To write your own, subclass one of the abstract types. A Gaussian one only needs a `__call__` that returns
-`mu` with `logsigma` or `sigma`. Any other variational encoder also defines `sample`, `logposterior` and `kl`.
+`mu` with `logsigma` or `sigma`. Any other variational encoder also defines `sample` and `logposterior`,
+and `kl` if that has a closed form. Its first field is the code that stands for a sample.
 """
 
 import abc
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from ._core import noise
 from ._core.compilation.compiled import compiled
 from ._core.inputs import checks
-from ._core.inputs.arrays import Data
-from ._core.inputs.names import Options, Record, record, record_from
+from ._core.inputs.forms import call_forms
+from ._core.inputs.names import record_from
 from ._core.mutation.module import Module
 from .Flux.layers.activations import Activation
 from .Flux.layers.containers import Layer
 from .Flux.layers.initialisers import Initialiser, glorot_uniform
 from .layers.networks import Network, check_sizes, stack, with_head, with_two_heads
+from .results import Gaussian, LogGaussian
+from .typing import Array, Data, Latent, Options, PerSample, Record, Samples
 from .utils import _gaussian
+
+if TYPE_CHECKING:
+    from .AEs import AE
+    from .decoders import AbstractDeterministicDecoder, AbstractVariationalDecoder
+    from .VAEs import VAE
+
+E = TypeVar("E", bound="AbstractVariationalEncoder")
+D = TypeVar("D", bound="AbstractVariationalDecoder")
 
 
 @functools.singledispatch
@@ -37,8 +48,14 @@ class AbstractEncoder(Module):
     """Maps data to the latent space. `encoder * decoder` makes an `AE` or a `VAE`."""
 
     @abc.abstractmethod
-    def __call__(self, x: Float[Array, "*features batch"]) -> Any:
+    def __call__(self, x: Samples) -> Any:
         """Encodes a batch, or one sample."""
+
+    @overload
+    def __mul__(self: E, decoder: D) -> "VAE[E, D]": ...  # type: ignore[misc]
+
+    @overload
+    def __mul__(self: "AbstractDeterministicEncoder", decoder: "AbstractDeterministicDecoder") -> "AE": ...  # type: ignore[misc]
 
     def __mul__(self, decoder: Any) -> Any:
         return compose(self, decoder)
@@ -51,17 +68,26 @@ class AbstractDeterministicEncoder(AbstractEncoder):
 class AbstractVariationalEncoder(AbstractEncoder):
     """An encoder that returns the parameters of a distribution q(z|x), as a named tuple."""
 
-    def sample(self, output: Record) -> Float[Array, "latent *batch"]:
+    def sample(self, output: Record) -> Latent:
         """A differentiable draw from q(z|x), with noise from `Random`."""
         raise NotImplementedError(f"{type(self).__name__} must define sample(self, output)")
 
-    def logposterior(self, z: Float[Array, "latent *batch"], output: Record) -> Float[Array, " *batch"]:
+    def logposterior(self, z: Latent, output: Record) -> PerSample:
         """log q(z|x)."""
         raise NotImplementedError(f"{type(self).__name__} must define logposterior(self, z, output)")
 
-    def kl(self, output: Record) -> Float[Array, " batch"]:
-        """KL(q(z|x) ‖ N(0, I))."""
-        raise NotImplementedError(f"{type(self).__name__} must define kl(self, output)")
+    def sample_and_logposterior(self, output: Record) -> tuple[Latent, PerSample]:
+        """A draw with its density. A flow overrides this, so as not to be inverted."""
+        z = self.sample(output)
+        return z, self.logposterior(z, output)
+
+    def kl(self, output: Record) -> Float[Array, " batch"] | None:
+        """KL(q(z|x) ‖ N(0, I)), or None if it has no closed form."""
+        return None
+
+    def kl_terms(self, output: Record) -> Float[Array, "terms *batch"] | None:
+        """`kl` as terms to add up along the first axis: one for each latent dimension, if it is such a sum."""
+        return None if (total := self.kl(output)) is None else jnp.asarray(total)[None]
 
 
 class AbstractGaussianEncoder(AbstractVariationalEncoder):
@@ -71,18 +97,20 @@ class AbstractGaussianEncoder(AbstractVariationalEncoder):
         """σ and log σ."""
         raise NotImplementedError(f"{type(self).__name__} must define spread(self, output)")
 
-    def sample(self, output: Record) -> Float[Array, "latent *batch"]:
+    def sample(self, output: Record) -> Latent:
         return output.mu + self.spread(output)[0] * noise.latent_normal(output.mu.shape, output.mu.dtype)
 
-    def logposterior(self, z: Float[Array, "latent *batch"], output: Record) -> Float[Array, " *batch"]:
+    def logposterior(self, z: Latent, output: Record) -> PerSample:
         checks.same_shape(mu=output.mu, z=z)
         return _gaussian.per_sample(_gaussian.log_density(z, output.mu, self.spread(output)[1]), z)
 
     def kl(self, output: Record) -> Float[Array, " batch"]:
-        _, logsigma = self.spread(output)
-        return jnp.atleast_1d(
-            _gaussian.per_sample(jnp.expm1(2 * logsigma) - 2 * logsigma + output.mu**2, output.mu) / 2
-        )
+        return jnp.atleast_1d(_gaussian.per_sample(_gaussian.kl_terms(output.mu, self.spread(output)[1]), output.mu))
+
+    def kl_terms(self, output: Record) -> Float[Array, "terms *batch"] | None:
+        if type(self).kl is not AbstractGaussianEncoder.kl or output.mu.ndim > 2:
+            return super().kl_terms(output)
+        return _gaussian.kl_terms(output.mu, self.spread(output)[1])
 
 
 class AbstractGaussianLogEncoder(AbstractGaussianEncoder):
@@ -101,67 +129,102 @@ class AbstractGaussianLinearEncoder(AbstractGaussianEncoder):
         return output.sigma, _gaussian.log_spread(output.sigma)
 
 
-class Encoder(Network, AbstractDeterministicEncoder, init=False):
-    """A deterministic encoder: `Encoder(chain)`, or the arguments of `from_sizes`."""
+class Encoder(Network, AbstractDeterministicEncoder):
+    """A deterministic encoder, from sizes or from a chain of layers."""
 
     encoder: Layer
 
-    @staticmethod
-    def from_sizes(
-        n_input: int, n_latent: int, encoder_neurons: Sequence[int], encoder_activation: Sequence[Activation],
+    @overload
+    def __init__(
+        self, n_input: int, n_latent: int, encoder_neurons: Sequence[int], encoder_activation: Sequence[Activation],
         latent_activation: Activation, *, init: Initialiser = glorot_uniform,
-    ) -> tuple[Layer, ...]:  # fmt: skip
+    ) -> None:  # fmt: skip
         """Dense hidden layers of the given widths and activations, then one to the latent space."""
         check_sizes(n_input, n_latent)
         trunk = stack(n_input, encoder_neurons, encoder_activation, init, "encoder")
-        return (with_head(trunk, n_latent, latent_activation, init),)
+        self.hold(with_head(trunk, n_latent, latent_activation, init))
+
+    @overload
+    def __init__(self, encoder: Layer) -> None:
+        """From layers."""
+        self.hold(encoder)
+
+    @call_forms
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
 
     @compiled
-    def __call__(self, x: Float[Array, "*features batch"]) -> Float[Array, "latent *batch"]:
+    def __call__(self, x: Samples) -> Latent:
         return self.encoder(x)
 
 
-class _JointEncoder(Network, init=False):
-    """A shared trunk with a head for µ and a head for the spread."""
+class JointGaussianLogEncoder(Network, AbstractGaussianLogEncoder):
+    """A shared trunk with heads for µ and log σ."""
 
     encoder: Layer
     mu: Layer
-
-    @staticmethod
-    def from_sizes(
-        n_input: int, n_latent: int, encoder_neurons: Sequence[int], encoder_activation: Sequence[Activation],
-        latent_activation: Activation | Sequence[Activation], *, init: Initialiser = glorot_uniform,
-    ) -> tuple[Layer, ...]:  # fmt: skip
-        """Dense hidden layers, then the two heads, with one activation for both or a list of two."""
-        check_sizes(n_input, n_latent)
-        trunk = stack(n_input, encoder_neurons, encoder_activation, init, "encoder")
-        return with_two_heads(trunk, n_latent, latent_activation, init, "latent_activation")
-
-
-class JointGaussianLogEncoder(_JointEncoder, AbstractGaussianLogEncoder, init=False):
-    """Returns `(mu, logsigma)`: `JointGaussianLogEncoder(chain, mu, logsigma)`, or from sizes as `Encoder`."""
-
     logsigma: Layer
 
+    @overload
+    def __init__(
+        self, n_input: int, n_latent: int, encoder_neurons: Sequence[int], encoder_activation: Sequence[Activation],
+        latent_activation: Activation | Sequence[Activation], *, init: Initialiser = glorot_uniform,
+    ) -> None:  # fmt: skip
+        """Dense hidden layers, then the two heads, with one activation for both or a list of two."""
+        self.hold(*_two_heads(n_input, n_latent, encoder_neurons, encoder_activation, latent_activation, init))
+
+    @overload
+    def __init__(self, encoder: Layer, mu: Layer, logsigma: Layer) -> None:
+        """From layers."""
+        self.hold(encoder, mu, logsigma)
+
+    @call_forms
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
     @compiled
-    def __call__(self, x: Float[Array, "*features batch"]) -> Record:
+    def __call__(self, x: Samples) -> LogGaussian:
         hidden = self.encoder(x)
-        return record(mu=self.mu(hidden), logsigma=self.logsigma(hidden))
+        return LogGaussian(self.mu(hidden), self.logsigma(hidden))
 
 
-class JointGaussianEncoder(_JointEncoder, AbstractGaussianLinearEncoder, init=False):
-    """Returns `(mu, sigma)`: `JointGaussianEncoder(chain, mu, sigma)`, or from sizes as `Encoder`."""
+class JointGaussianEncoder(Network, AbstractGaussianLinearEncoder):
+    """A shared trunk with heads for µ and σ."""
 
+    encoder: Layer
+    mu: Layer
     sigma: Layer
 
+    @overload
+    def __init__(
+        self, n_input: int, n_latent: int, encoder_neurons: Sequence[int], encoder_activation: Sequence[Activation],
+        latent_activation: Activation | Sequence[Activation], *, init: Initialiser = glorot_uniform,
+    ) -> None:  # fmt: skip
+        """Dense hidden layers, then the two heads, with one activation for both or a list of two."""
+        self.hold(*_two_heads(n_input, n_latent, encoder_neurons, encoder_activation, latent_activation, init))
+
+    @overload
+    def __init__(self, encoder: Layer, mu: Layer, sigma: Layer) -> None:
+        """From layers."""
+        self.hold(encoder, mu, sigma)
+
+    @call_forms
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
     @compiled
-    def __call__(self, x: Float[Array, "*features batch"]) -> Record:
+    def __call__(self, x: Samples) -> Gaussian:
         hidden = self.encoder(x)
-        return record(mu=self.mu(hidden), sigma=self.sigma(hidden))
+        return Gaussian(self.mu(hidden), self.sigma(hidden))
+
+
+def _two_heads(
+    n_input: int, n_latent: int, neurons: Sequence[int], activations: Sequence[Activation], last: Any, init: Initialiser
+) -> tuple[Layer, ...]:
+    check_sizes(n_input, n_latent)
+    trunk = stack(n_input, neurons, activations, init, "encoder")
+    return with_two_heads(trunk, n_latent, last, init, "latent_activation")
 
 
 @compiled
-def spherical_logprior(z: Float[Array, "latent *batch"]) -> Float[Array, " *batch"]:
+def spherical_logprior(z: Latent) -> PerSample:
     """log N(z; 0, I) for each sample."""
     checks.instance(z, jax.Array, "z", "an array")
     return _gaussian.per_sample(-0.5 * (jnp.square(z) + _gaussian.LOG_2PI), z)
@@ -169,7 +232,7 @@ def spherical_logprior(z: Float[Array, "latent *batch"]) -> Float[Array, " *batc
 
 def encoder_logposterior(
     z: Data, encoder: AbstractVariationalEncoder, encoder_output: Options, index: int | None = None
-) -> Float[Array, " *batch"]:
+) -> PerSample:
     """log q(z|x) for each sample, or for the vector `z` under the sample at the 0-based `index`."""
     return _logposterior(z, encoder, sample_of(encoder_output, index, "encoder_output"))
 
@@ -184,7 +247,11 @@ def _logposterior(z: Array, encoder: AbstractVariationalEncoder, output: Record)
 def encoder_kl(encoder: AbstractVariationalEncoder, encoder_output: Options) -> Float[Array, " batch"]:
     """KL(q(z|x) ‖ N(0, I)) for each sample: ½ Σ (σ² + µ² - 1 - 2 log σ) for a Gaussian encoder."""
     checks.instance(encoder, AbstractVariationalEncoder, "encoder")
-    return encoder.kl(record_from(encoder_output, "encoder_output"))
+    if (kl := encoder.kl(record_from(encoder_output, "encoder_output"))) is None:
+        raise NotImplementedError(
+            f"{type(encoder).__name__} must define kl(self, output): VAEs.elbo_terms estimates it"
+        )
+    return kl
 
 
 def sample_of(output: Options, index: int | None, argument: str) -> Record:

@@ -9,98 +9,119 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Bool
 
 from ._core import noise, scope
 from ._core.compilation.compiled import compiled
 from ._core.inputs import checks
-from ._core.inputs.arrays import Data, numbers
-from ._core.inputs.names import Record, record, record_from
-from ._core.mutation.graph import Graph
-from ._core.noise import Key
-from .decoders import decoder_loglikelihood
-from .encoders import AbstractEncoder, encoder_kl, encoder_logposterior, spherical_logprior
-from .VAEs import VAE, reparameterize, vae_of
+from ._core.inputs.arrays import numbers
+from ._core.inputs.names import record_from
+from ._core.mutation.graph import weights_of
+from .encoders import AbstractEncoder
+from .results import Bound
+from .training import AbstractAutoEncoder, AbstractVariationalAutoEncoder, autoencoder_of
+from .typing import Array, Condition, Data, Key, Latent, PerSample, Samples
+from .VAEs import VAE, elbo_terms, log_weights, vae_of
 
-__all__ = ["active_units", "elbo", "encode", "log_marginal_likelihood"]
+__all__ = ["active_units", "elbo", "encode", "log_marginal_likelihood", "reconstruct"]
 
 _BATCH = 1024
 _DRAWS_AT_ONCE = 64
 
 
-def encode(model: Any, x: Data, *, batchsize: int = _BATCH) -> Any:
+def encode(
+    model: AbstractAutoEncoder | AbstractEncoder, x: Data, *, condition: Condition = None, batchsize: int = _BATCH
+) -> Any:
     """What the encoder of `model` returns for all of `x`, which may be memory-mapped."""
-    return _in_batches(model, part_of(model, "encoder"), x, batchsize)
+    if isinstance(model, AbstractEncoder) and condition is None:
+        return _in_batches(model, lambda batch, condition: model(batch), x, None, batchsize)
+    return _in_batches(model, functools.partial(_encoded, autoencoder_of(model)), x, condition, batchsize)
 
 
-def elbo(model: Any, x: Data, *, batchsize: int = _BATCH, key: Key = None) -> Record:
-    """The mean evidence lower bound of the model's VAE and its parts, as `(elbo, loglikelihood, kl)`."""
+def reconstruct(
+    model: AbstractAutoEncoder, x: Data, *, condition: Condition = None, batchsize: int = _BATCH
+) -> Samples:
+    """The deterministic reconstruction: the mean of what the decoder gives for the mean of each sample's code."""
+    return _in_batches(model, functools.partial(_reconstructed, autoencoder_of(model)), x, condition, batchsize)
+
+
+def elbo(
+    model: AbstractVariationalAutoEncoder, x: Data, *, condition: Condition = None, batchsize: int = _BATCH,
+    key: Key = None,
+) -> Bound:  # fmt: skip
+    """The mean evidence lower bound of the model's VAE, and its parts."""
     vae, keys = vae_of(model), _keys(key)
-    parts = _in_batches(model, lambda batch: _elbo_parts(vae, batch, key=next(keys)), x, batchsize)
+    parts = _in_batches(
+        model, lambda x, condition: _elbo_parts(vae, x, condition=condition, key=next(keys)), x, condition, batchsize
+    )
     loglikelihood, kl = float(_or(parts[0], -np.inf).mean()), float(_or(parts[1], np.inf).mean())
-    return record(elbo=loglikelihood - kl, loglikelihood=loglikelihood, kl=kl)
+    return Bound(loglikelihood - kl, loglikelihood, kl)
 
 
 def log_marginal_likelihood(
-    model: Any, x: Data, *, n_samples: int = 1000, batchsize: int = 64, key: Key = None
-) -> Float[np.ndarray, " *batch"]:
+    model: AbstractVariationalAutoEncoder, x: Data, *, condition: Condition = None, n_samples: int = 1000,
+    batchsize: int = 64, key: Key = None,
+) -> PerSample:  # fmt: skip
     """log p(x) for each sample, by importance sampling (Burda, Grosse & Salakhutdinov 2016).
 
     The estimate is log (1/S) Σₛ p(x|zₛ) p(zₛ) / q(zₛ|x), with S = `n_samples` draws from the encoder and the
-    standard normal prior. Its mean is a lower bound, which rises to log p(x) with S. The flow of an HVAE or
+    model's prior. Its mean is a lower bound, which rises to log p(x) with S. The flow of an HVAE or
     RHVAE is no part of p(x), so it is not used. A sample so far from the data that its weights overflow gets -inf.
     """
     vae, total = vae_of(model), checks.integer(n_samples, "n_samples")
     counts = [min(_DRAWS_AT_ONCE, total - start) for start in range(0, total, _DRAWS_AT_ONCE)]
     keys = _keys(key)
 
-    def estimate(batch: Data) -> np.ndarray:
-        posterior = vae.encode(batch)
-        log_sums = (np.array(_log_weight_sum(vae, batch, posterior, n, key=next(keys)), float) for n in counts)
-        return functools.reduce(np.logaddexp, log_sums) - math.log(total)
+    def estimate(batch: Data, condition: Condition) -> np.ndarray:
+        log_sums = (_log_weight_sum(vae, batch, n, condition=condition, key=next(keys)) for n in counts)
+        return functools.reduce(np.logaddexp, (np.array(part, float) for part in log_sums)) - math.log(total)
 
-    return _in_batches(model, estimate, x, batchsize)
+    return _in_batches(model, estimate, x, condition, batchsize)
 
 
 def active_units(
-    model: Any, x: Data, *, threshold: float = 0.01, batchsize: int = _BATCH
-) -> Bool[np.ndarray | Array, " latent"]:
+    model: AbstractAutoEncoder | AbstractEncoder, x: Data, *, condition: Condition = None, threshold: float = 0.01,
+    batchsize: int = _BATCH,
+) -> Bool[Array, " latent"]:  # fmt: skip
     """Which latent dimensions the model uses: those whose mean varies over `x` with a variance above `threshold`."""
-    means = first_of(encode(model, x, batchsize=batchsize))
+    means = np.asarray(first_of(encode(model, x, condition=condition, batchsize=batchsize)))
     if not np.isfinite(means).all():
         raise FloatingPointError("the codes of x must be finite, got an overflow: standardise x, or drop its outliers")
     active = means.reshape(len(means), -1).var(1, dtype=float) > threshold
     return jnp.asarray(active) if isinstance(x, jax.Array) else active
 
 
-def part_of(model: Any, name: str) -> Any:
-    """The "encoder" or the "decoder" of a model. An encoder stands for itself."""
-    if name == "encoder" and isinstance(model, AbstractEncoder):
-        return model
-    inner = getattr(model, "vae", model)
-    if not hasattr(inner, "encoder") or not hasattr(inner, "decoder"):
-        raise TypeError(f"model must have an encoder and a decoder, got {checks.describe(model)}")
-    return getattr(inner, name)
-
-
-def first_of(output: Any) -> np.ndarray:
+def first_of(output: Any) -> Any:
     """The mean in a variational network's output, or the output of a deterministic one."""
-    return np.asarray(record_from(output)[0] if isinstance(output, tuple | dict) else output)
+    return record_from(output)[0] if isinstance(output, tuple | dict) else output
 
 
 @compiled
-def _elbo_parts(vae: VAE, x: Array, *, key: Key) -> tuple[Array, Array]:
-    outputs = vae(x, latent=True, key=key)
-    return decoder_loglikelihood(x, outputs.z, vae.decoder, outputs.decoder), encoder_kl(vae.encoder, outputs.encoder)
+def decoded(model: Any, z: Latent, *, condition: Condition = None) -> Samples:
+    """The mean of what the decoder gives."""
+    return first_of(autoencoder_of(model).decode(z, condition))
 
 
 @compiled
-def _log_weight_sum(vae: VAE, x: Array, posterior: Record, count: int, *, key: Key) -> Float[Array, " batch"]:
-    x, posterior = jax.tree.map(lambda array: jnp.repeat(array, count, -1), (x, posterior))
-    z = reparameterize(vae.encoder, posterior, key=key)
-    log_p = decoder_loglikelihood(x, z, vae.decoder) + spherical_logprior(z)
-    log_weights = log_p - encoder_logposterior(z, vae.encoder, posterior)
-    return jax.nn.logsumexp(jnp.where(jnp.isfinite(log_weights), log_weights, -jnp.inf).reshape(-1, count), 1)
+def _encoded(model: Any, x: Samples, *, condition: Condition) -> Any:
+    return model.encode(x, condition)
+
+
+@compiled
+def _reconstructed(model: Any, x: Samples, *, condition: Condition) -> Samples:
+    return decoded(model, first_of(model.encode(x, condition)), condition=condition)
+
+
+@compiled
+def _elbo_parts(vae: VAE, x: Samples, *, condition: Condition, key: Key = None) -> tuple[Array, Array]:
+    terms = elbo_terms(vae, x, condition=condition)
+    return terms.loglikelihood, terms.kl.sum(0)
+
+
+@compiled
+def _log_weight_sum(vae: VAE, x: Samples, count: int, *, condition: Condition, key: Key = None) -> PerSample:
+    weights = log_weights(vae, x, k=count, condition=condition)
+    return jax.nn.logsumexp(jnp.where(jnp.isfinite(weights), weights, -jnp.inf), 0)
 
 
 def _or(values: np.ndarray, overflowed: float) -> np.ndarray:
@@ -116,19 +137,24 @@ def _keys(key: Key) -> Iterator[Key]:
     return (jax.random.key(stream.integers((), 2**31)) for _ in itertools.count())
 
 
-def _in_batches(model: Any, function: Callable[[Data], Any], x: Data, batchsize: int) -> Any:
-    """`function(x)`, with only one batch of `x` in memory at a time."""
+def _in_batches(model: Any, function: Callable[..., Any], x: Data, condition: Condition, batchsize: int) -> Any:
+    """`function(x, condition=condition)`, with only one batch of `x` in memory at a time."""
     if isinstance(x, jax.Array):
-        return jax.tree.map(jnp.asarray, _in_batches(model, function, np.asarray(x), batchsize))
-    x, size, graph = numbers(x, "x"), checks.integer(batchsize, "batchsize"), Graph.of(model)
+        return jax.tree.map(jnp.asarray, _in_batches(model, function, np.asarray(x), condition, batchsize))
+    x, size = numbers(x, "x"), checks.integer(batchsize, "batchsize")
     checks.not_empty(x, "x")
     if x.ndim == 0:
         raise ValueError("x must be a sample or a batch, got a single number")
+    if condition is not None:
+        condition = numbers(condition, "condition")
+        condition = checks.per_sample(
+            condition[..., None] if x.ndim == 1 < condition.size else condition, x[0].shape[-1] if x.ndim > 1 else 1
+        )
+        if not np.isfinite(condition).all():
+            raise ValueError("condition must be finite, got NaN or Inf")
     if x.ndim == 1:
-        return jax.tree.map(lambda array: array[..., 0][()], _in_batches(model, function, x[:, None], 1))
-    if not all(
-        np.isfinite(array).all() for array, slot in zip(graph.share(), graph.slots, strict=True) if slot.trained
-    ):
+        return jax.tree.map(lambda array: array[..., 0][()], _in_batches(model, function, x[:, None], condition, 1))
+    if not all(np.isfinite(array).all() for array in weights_of(model)):
         raise FloatingPointError("model must have finite weights, got NaN or Inf")
     whole = None
     for start in range(0, x.shape[-1], size):
@@ -137,7 +163,7 @@ def _in_batches(model: Any, function: Callable[[Data], Any], x: Data, batchsize:
             raise ValueError(f"x must be finite, got NaN or Inf in sample {start + finite.argmin()}: drop or fill it")
         try:
             with scope.tracking(False):
-                part = function(batch)
+                part = function(batch, condition=None if condition is None else condition[..., start : start + size])
         except ValueError as error:
             if "shape" in str(error):
                 error.add_note(f"x has shape {x.shape}. Samples lie along its last axis: a table may need x.T.")

@@ -3,17 +3,22 @@
 Images are `(W, H, C, N)`, as in Julia, and are shown upright. For flattened images, give their `shape`.
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-import jax.numpy as jnp
 import numpy as np
 
+from . import evaluation
 from ._core.inputs import checks
-from ._core.inputs.arrays import Data, numbers
+from ._core.inputs.arrays import numbers
 from .diffgeo.bulk import metric_of
+from .diffgeo.pullback import Manifold
 from .distributions import latent_size
-from .evaluation import encode, first_of, part_of
+from .encoders import AbstractEncoder
+from .evaluation import encode, first_of, reconstruct
 from .fitting import History
+from .training import AbstractAutoEncoder
+from .typing import Condition, Data, Options
 from .utils import slogdet
 
 if TYPE_CHECKING:
@@ -27,27 +32,35 @@ Extent = tuple[float, float, float, float]
 _MOST_CLASSES = 20
 
 
-def losses(history: History, *, ax: "Axes | None" = None) -> "Axes":
-    """The training and validation loss of each epoch."""
-    ax = _axes(ax)
-    for label, values in (("training", history.train_loss), ("validation", history.val_loss)):
-        if len(values):
-            ax.plot(np.arange(1, len(values) + 1), values, marker="." if len(values) < 30 else None, label=label)
+def losses(history: History, *, names: Sequence[str] | None = None, ax: "Axes | None" = None) -> "Axes":
+    """Each loss and named term by epoch, or those in `names`. The validation data's curve of a term is dashed."""
+    if unknown := [name for name in names or () if name not in history.metrics]:
+        raise ValueError(f"names must be among {list(history.metrics)}, got {unknown}")
+    ax, colours = _axes(ax), {"loss": 0, "val_loss": 1}
+    for name in names or history.metrics:
+        values, term = history.metrics[name], name if name in colours else name.removeprefix("val_")
+        label = {"loss": "training", "val_loss": "validation"}.get(name, name).replace("$", r"\$")
+        style: dict[str, Any] = {} if name.endswith("val_loss") or name == "loss" else {"linewidth": 1}
+        style.update(color=f"C{colours.setdefault(term, len(colours))}", linestyle="-" if term == name else "--")
+        ax.plot(np.arange(1, len(values) + 1), values, marker="." if len(values) < 30 else None, label=label, **style)
     ax.set(xlabel="epoch", ylabel="loss")
     ax.locator_params(axis="x", integer=True, min_n_ticks=1)
-    ax.legend()
+    ax.legend(fontsize="small")
     return ax
 
 
 def reconstructions(
-    model: Any, x: Data, *, n: int = 8, shape: tuple[int, ...] | None = None, ax: "Axes | None" = None
-) -> "Axes":
+    model: AbstractAutoEncoder, x: Data, *, condition: Condition = None, n: int = 8,
+    shape: tuple[int, ...] | None = None, ax: "Axes | None" = None,
+) -> "Axes":  # fmt: skip
     """The first `n` samples of `x`, with what the model decodes from the mean of their codes.
 
     Images stand above their reconstructions. Other data is drawn as points, with its reconstruction as a line.
     """
-    x = _batch(x)[..., : checks.integer(n, "n")]
-    decoded, ax = _decoded(model, first_of(encode(model, x))), _axes(ax)
+    x, n = _batch(x), checks.integer(n, "n")
+    if condition is not None:
+        condition = checks.per_sample(numbers(condition, "condition"), x.shape[-1])[..., :n]
+    decoded, ax = np.asarray(reconstruct(model, x := x[..., :n], condition=condition)), _axes(ax)
     if shape is None and x.ndim == 2:
         for index, (data, reconstruction) in enumerate(zip(x.T, decoded.T, strict=True)):
             ax.plot(data, ".", color=f"C{index}", label=None if index else "data")
@@ -64,15 +77,16 @@ def reconstructions(
 
 
 def latent(
-    model: Any, x: Data, labels: Data | None = None, *, dims: tuple[int, int] = (1, 2), ax: "Axes | None" = None
-) -> "Axes":
+    model: AbstractAutoEncoder | AbstractEncoder, x: Data, labels: Data | None = None, *, condition: Condition = None,
+    dims: tuple[int, int] = (1, 2), ax: "Axes | None" = None,
+) -> "Axes":  # fmt: skip
     """The mean code of each sample in two latent dimensions, counted from 1, coloured by `labels`.
 
     Up to 20 distinct labels get a legend, and more a colour bar. A single dimension is drawn against the index.
     """
     if np.shape(dims) != (2,):
         raise ValueError(f"dims must be two latent dimensions, such as (1, 2), got {dims}")
-    z, ax = first_of(encode(model, _batch(x))), _axes(ax)
+    z, ax = first_of(encode(model, _batch(x), condition=condition)), _axes(ax)
     across, up = (z[0], np.arange(z.shape[1])) if len(z) == 1 else (z[checks.axis(dim, len(z))] for dim in dims)
     ax.set(xlabel=f"$z_{{{dims[0]}}}$", ylabel="sample" if len(z) == 1 else f"$z_{{{dims[1]}}}$")
     style: dict[str, Any] = {"s": float(np.clip(10_000 / z.shape[1], 2, 16)), "linewidths": 0}
@@ -95,8 +109,8 @@ def latent(
 
 
 def manifold(
-    model: Any, *, n: int = 20, limits: Limits = (-3, 3), shape: tuple[int, ...] | None = None,
-    n_latent: int | None = None, ax: "Axes | None" = None,
+    model: AbstractAutoEncoder, *, condition: Condition = None, n: int = 20, limits: Limits = (-3, 3),
+    shape: tuple[int, ...] | None = None, n_latent: int | None = None, ax: "Axes | None" = None,
 ) -> "Axes":  # fmt: skip
     """The images decoded from an n × n grid over the first two latent dimensions, with any others at zero.
 
@@ -104,9 +118,9 @@ def manifold(
     `n_latent` is needed only if the decoder does not start with a `Dense` layer.
     """
     grid, extent = _grid(limits, checks.integer(n, "n", least=2))
-    size = latent_size(part_of(model, "decoder")) if n_latent is None else checks.integer(n_latent, "n_latent")
+    size = latent_size(model, condition, n_latent)
     z = grid[:1, :n] if size == 1 else np.pad(grid, ((0, size - 2), (0, 0)))
-    images, ax = _images(_decoded(model, z), shape), _axes(ax)
+    images, ax = _images(np.asarray(evaluation.decoded(model, z, condition=condition)), shape), _axes(ax)
     _mosaic(ax, images, len(images) // n, extent)
     ax.set(xlabel="$z_1$", ylabel="$z_2$")
     ax.yaxis.set_visible(size > 1)
@@ -114,15 +128,16 @@ def manifold(
 
 
 def metric_volume(
-    model: Any, *, limits: Limits = (-4, 4), n: int = 150, geodesics: Any = None, ax: "Axes | None" = None
-) -> "Axes":
+    model: Manifold | Options, *, condition: Condition = None, limits: Limits = (-4, 4), n: int = 150,
+    geodesics: Data = None, ax: "Axes | None" = None,
+) -> "Axes":  # fmt: skip
     """log √det G over a latent plane, under an RHVAE's metric or a decoder's pullback.
 
     `geodesics` is what `diffgeo.geodesics` returned, or curves of shape `(2, points)` or `(2, points, curves)`.
     """
     grid, extent = _grid(limits, checks.integer(n, "n", least=2))
     try:
-        volume = np.asarray(slogdet(metric_of(model, jnp.asarray(grid, jnp.float32)))).reshape(n, n) / 2
+        volume = np.asarray(slogdet(metric_of(model, grid, condition=condition))).reshape(n, n) / 2
     except ValueError as error:
         raise ValueError(f"model must have two latent dimensions for a picture of its metric: {error}") from None
     ax = _axes(ax)
@@ -147,10 +162,6 @@ def _axes(ax: "Axes | None") -> "Axes":
 def _batch(x: Data) -> np.ndarray:
     x = numbers(x, "x")
     return x[:, None] if x.ndim == 1 else x
-
-
-def _decoded(model: Any, z: np.ndarray) -> np.ndarray:
-    return first_of(part_of(model, "decoder")(z))
 
 
 def _grid(limits: Limits, n: int) -> tuple[np.ndarray, Extent]:

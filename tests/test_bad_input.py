@@ -38,16 +38,16 @@ TYPE_ERRORS = {
     ),
     "the Hamiltonian got an unexpected...'prior'": lambda m: m.rhvae(x, grad_H_kwargs={"prior": 1}),
     "RHVAE got an unexpected...'lamda'": lambda m: RHVAEs.RHVAE(m.vae, m.rhvae.metric_chain, x, T=1, lamda=1),
-    "the flow got an unexpected keyword argument 'eps': its options are epsilon, K": lambda m: RHVAEs.loss(
+    "unexpected keyword argument 'eps': its options are condition, epsilon, K": lambda m: RHVAEs.loss(
         m.rhvae, x, eps=0.1
     ),
-    "lambda_ must be a number, got None": lambda m: RHVAEs.RHVAE(m.vae, m.rhvae.metric_chain, x, 1.0),
+    "RHVAE takes...T, lambda_) or": lambda m: RHVAEs.RHVAE(m.vae, m.rhvae.metric_chain, x, 1.0),
     "the metric must be an RHVAE...got (an array of shape (2, 8))": lambda m: RHVAEs.G_inv(m.rhvae, z),
-    "expected an RHVAE or (Ginv...got (VAE)": lambda m: RHVAEs.hamiltonian(x, z, z, m.vae),
-    "manifold must be a decoder...got VAE": lambda m: diffgeo.pullback_metric(m.vae, z),
-    "manifold must be a decoder...got an array": lambda m: diffgeo.geodesics(z, z, m.rhvae),
+    "expected an RHVAE...got VAE without": lambda m: RHVAEs.hamiltonian(x, z, z, m.vae),
+    "manifold must be a model...got JointGaussianLogEncoder": lambda m: diffgeo.pullback_metric(m.vae.encoder, z),
+    "manifold must be a model...got an array": lambda m: diffgeo.geodesics(z, z, m.rhvae),
     "network must be a Gaussian encoder...got VAE": lambda m: AET.distribution(m.vae, {"mu": x}),
-    "model must be a variational autoencoder, got AE": lambda m: AET.sample(m.ae, 3),
+    "model must be a variational autoencoder...got AE": lambda m: AET.sample(m.ae, 3),
     "model must have an encoder and a decoder, got an array": lambda m: evaluation.encode(x, m.vae),
     "f must be a function...got an array": lambda m: utils.taylordiff_gradient(z, np.sum),
 }

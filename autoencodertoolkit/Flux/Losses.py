@@ -11,12 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array
 
 from .._core.compilation.compiled import compiled
 from .._core.inputs import checks
 from .._core.inputs.absent import explaining
-from .._core.inputs.arrays import Data
+from ..typing import Array, Data
 from .layers.activations import logsoftmax
 
 F = TypeVar("F", bound=Callable[..., Any])

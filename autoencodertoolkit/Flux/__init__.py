@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from .._core.inputs.absent import explaining
+from .._core.mutation.ties import transpose
 from . import Losses, Optimisers, Train
 from .data.arrays import batched_vec, chunk, rand_like, randn_like
 from .data.observations import DataLoader, getobs, numobs, shuffleobs, splitobs
@@ -120,7 +121,8 @@ __all__ = [
     "mish", "mse", "msle", "normalise", "numobs", "onecold", "onehot", "onehotbatch", "ones32", "orthogonal",
     "rand32", "rand_like", "randn32", "randn_like", "relu", "relu6", "selu", "setup", "shuffleobs", "sigmoid",
     "sigmoid_fast", "softmax", "softplus", "softshrink", "softsign", "sparse_init", "splitobs", "state",
-    "swish", "tanh", "tanh_fast", "tanhshrink", "testmode_", "thaw_", "trainables", "trainmode_", "trelu",
+    "swish", "tanh", "tanh_fast", "tanhshrink", "testmode_", "thaw_", "trainables", "trainmode_", "transpose",
+    "trelu",
     "truncated_normal", "update_", "vcat", "withgradient", "zeros32",
 ]  # fmt: skip
 

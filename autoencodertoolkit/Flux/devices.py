@@ -1,6 +1,5 @@
 """Moving models and data between devices and between precisions."""
 
-from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
@@ -8,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._core.inputs.arrays import as_float, numbers
-from .._core.mutation.graph import Graph
+from .._core.mutation.graph import arrays_of, map_arrays
 
 M = TypeVar("M")
 
@@ -34,9 +33,9 @@ def f64(x: M) -> M:
 
 
 def _to(x: Any, device: Any) -> Any:
-    if all(isinstance(array, jax.Array) and array.devices() == {device} for array in Graph.of(x).arrays()):
+    if all(isinstance(array, jax.Array) and array.devices() == {device} for array in arrays_of(x)):
         return x
-    return _mapped(x, lambda a: jax.device_put(a if isinstance(a, jax.Array) else a.copy(), device))
+    return map_arrays(lambda a: jax.device_put(a if isinstance(a, jax.Array) else a.copy(), device), x)
 
 
 def _with_type(x: Any, dtype: Any) -> Any:
@@ -51,9 +50,4 @@ def _with_type(x: Any, dtype: Any) -> Any:
         hasattr(type(x), "__array__") and not isinstance(x, jax.Array)
     ):
         return as_float(numbers(x, "x"), dtype)
-    return _mapped(x, convert)
-
-
-def _mapped(x: Any, function: Callable[[Any], Any]) -> Any:
-    graph = Graph.of(x)
-    return graph.build(map(function, graph.share()))
+    return map_arrays(convert, x)

@@ -11,11 +11,12 @@ import numpy as np
 from .._core.compilation.compiled import call_for_jax, compiled
 from .._core.inputs import checks
 from .._core.inputs.arrays import as_float
-from .._core.inputs.names import Record, record
+from .._core.inputs.names import record
 from .._core.mutation import structure
 from .._core.mutation.autodiff import value_and_gradient
 from .._core.mutation.graph import Graph
 from .._core.user_code.trust import is_plain
+from ..typing import Record
 from .Optimisers.update import Box
 
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from .._core import scope
 from .._core.inputs import checks
-from .._core.mutation.graph import Graph, Path, assign, dotted
+from .._core.mutation.graph import Graph, Path, assign, dotted, map_arrays
 from .._core.mutation.module import replacement
+from .._core.mutation.ties import for_snapshot
 from .Optimisers.state import OptimiserState
 from .outline import children, find, outline
 
@@ -26,13 +27,10 @@ def state(model: Any) -> Any:
     A model's has Julia's keys, with `()` for each function. As in Julia, it leaves out an RHVAE's centroids,
     `T` and `λ`, and a geodesic's end points: saving the model itself keeps those.
     """
-    return model.snapshot() if isinstance(model, OptimiserState) else outline(model, _plain)
-
-
-def _plain(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray):
-        return leaf.copy()
-    return leaf if leaf is None or isinstance(leaf, jax.Array | numbers.Number | str) else ()
+    if isinstance(model, OptimiserState):
+        return model.snapshot()
+    snapshot = map_arrays(lambda array: array.copy() if isinstance(array, np.ndarray) else for_snapshot(array), model)
+    return outline(snapshot, lambda leaf: leaf if isinstance(leaf, _ARRAY | numbers.Number | str | None) else ())
 
 
 def loadmodel_(model: M, source: Any) -> M:

@@ -8,15 +8,17 @@ import equinox as eqx
 from .._core.inputs.names import ascii_name, record_from
 from .._core.mutation import structure
 from .._core.mutation.graph import Path
-from .._core.mutation.module import field_names
+from .._core.mutation.module import entries, walk
+from .._core.mutation.ties import Tie
 
 
 def outline(node: Any, leaf: Callable[[Any], Any]) -> Any:
     """`node` with a record for each module, and `leaf(value)` for everything that is no container."""
     if isinstance(node, eqx.Module):
-        skipped = getattr(node, "auxiliary", ())
-        names = (name for name in field_names(type(node)) if name not in skipped)
-        return record_from({name: outline(getattr(node, name), leaf) for name in names})
+        if type(node) is Tie:
+            return outline(node.value, leaf)
+        skipped, fields = getattr(node, "auxiliary", ()), entries(node) or {}
+        return record_from({name: outline(value, leaf) for name, value in fields.items() if name not in skipped})
     if structure.tag_of(type(node)) == structure.CONTAINER:
         kind, values = structure.split(node)
         mapped = [outline(value, leaf) for value in values]
@@ -26,16 +28,10 @@ def outline(node: Any, leaf: Callable[[Any], Any]) -> Any:
 
 def children(node: Any) -> Mapping[Any, Any] | None:
     """The entries of a container of an outline, by ASCII name or position, or None for a leaf."""
-    node = node._asdict() if hasattr(node, "_asdict") else node
-    if isinstance(node, Mapping):
-        return {ascii_name(key) if isinstance(key, str) else key: value for key, value in node.items()}
-    return dict(enumerate(node)) if isinstance(node, tuple | list) else None
+    found = None if isinstance(node, eqx.Module) else entries(node)
+    return found and {ascii_name(key) if isinstance(key, str) else key: value for key, value in found.items()}
 
 
 def find(node: Any, kind: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Every leaf of an outline that is a `kind`, with its path."""
-    if isinstance(node, kind):
-        yield path, node
-    else:
-        for key, child in (children(node) or {}).items():
-            yield from find(child, kind, (*path, key))
+    return ((where, value) for where, value in walk(node, path) if isinstance(value, kind))

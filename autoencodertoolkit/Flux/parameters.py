@@ -14,8 +14,9 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from .._core.inputs import checks
-from .._core.inputs.arrays import Data, as_float, parameter
+from .._core.inputs.arrays import as_float, parameter
 from .._core.mutation.graph import Graph, Path, dotted
+from ..typing import Data
 
 M = TypeVar("M")
 

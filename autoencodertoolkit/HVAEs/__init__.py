@@ -2,26 +2,19 @@
 
 Julia's steps hold the decoder's output fixed, so that the data exerts no force on the flow, and its loss is no
 bound. `HVAE(vae)` follows the paper, and `HVAE(vae, exact_dynamics=False)` gives Julia's numbers.
-
-Functions with the argument `model` take either an `HVAE`, or a decoder followed by its output at `z`.
 """
 
 from ..decoders import networks_in
 from .flow import null_tempering, quadratic_tempering
-from .model import (
-    HVAE,
-    _log_p_bar,
-    _log_q_bar,
+from .leapfrog import (
     grad_potential_energy,
     grad_potential_energy_finite,
     grad_potential_energy_TaylorDiff,
-    hamiltonian_elbo,
     leapfrog_step,
     leapfrog_tempering_step,
-    loss,
     potential_energy,
-    train_,
 )
+from .model import HVAE, _log_p_bar, _log_q_bar, hamiltonian_elbo, loss, train_
 
 _log_p̄, _log_q̄ = _log_p_bar, _log_q_bar
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import autoencodertoolkit as AET
 
 from .. import Flux
+from .._core.mutation.ties import Tie, Transpose
 from ..Flux.layers.activations import ELEMENTWISE
 
 CLASSES: dict[str, type] = {
@@ -79,6 +80,13 @@ CLASSES: dict[str, type] = {
     "StatsBase.UnitRangeTransform": AET.StatsBase.UnitRangeTransform,
     "StatsBase.ZScoreTransform": AET.StatsBase.ZScoreTransform,
     # Classes that Julia lacks go by their module and name here, such as "priors.Mixture".
+    "ties.Tie": Tie,
+    "ties.Transpose": Transpose,
+    "priors.Normal": AET.priors.Normal,
+    "priors.Mixture": AET.priors.Mixture,
+    "models.CAE": AET.models.CAE,
+    "models.CVAE": AET.models.CVAE,
+    "models.IWAE": AET.models.IWAE,
 }
 
 _JAX_ACTIVATIONS = "celu elu gelu leaky_relu log_sigmoid mish relu relu6 selu sigmoid silu softplus"

@@ -5,12 +5,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
-from jaxtyping import Array
 
 from .._core import scope
-from ..decoders import Latent, PerSample
 from ..HVAEs.flow import Potential
-from ..training import Loss
+from ..typing import Array, Latent, LogDensity, PerSample
 from ..utils._gradients import gradient
 from ..utils._linalg import slogdet
 from .metric import Matrices
@@ -41,7 +39,7 @@ class Dynamics:
     """
 
     potential: Potential
-    momentum_logprior: Loss
+    momentum_logprior: LogDensity
     inverse_metric: Callable[[Latent], Matrices]
 
     def geometry(self, z: Latent) -> Geometry:

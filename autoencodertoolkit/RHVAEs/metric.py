@@ -2,20 +2,23 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from .._core.compilation.compiled import compiled
 from .._core.inputs import checks
-from .._core.inputs.names import record, record_from
-from ..decoders import Latent, PerSample
+from .._core.inputs.forms import call_forms
+from .._core.inputs.names import record_from
 from ..Flux.layers.activations import Activation
 from ..Flux.layers.containers import Layer
 from ..Flux.layers.initialisers import Initialiser, glorot_uniform
 from ..layers.networks import Network, check_sizes, head, stack
+from ..results import Factor
+from ..training import AbstractModel
+from ..typing import Array, Latent, Options, PerSample, Samples
 from ..utils._blocks import in_blocks
 from ..utils._factorise import Matrices, inverse
 from ..utils._gaussian import LOG_2PI
@@ -24,38 +27,58 @@ from ..utils._linalg import squared_distances, vec_mat_vec_batched, vec_to_ltri
 _WEIGHTS_AT_ONCE = 2**18  # a block of them stays in the processor's cache
 
 
-class MetricChain(Network, init=False):
-    """Maps data to the factor L of the metric: `MetricChain(mlp, diag, lower)`, or `from_sizes`."""
+class MetricChain(Network):
+    """Maps data to the factor L of the metric."""
 
     mlp: Layer
     diag: Layer
     lower: Layer
 
-    @staticmethod
-    def from_sizes(
-        n_input: int, n_latent: int, metric_neurons: Sequence[int], metric_activation: Sequence[Activation],
+    @overload
+    def __init__(
+        self, n_input: int, n_latent: int, metric_neurons: Sequence[int], metric_activation: Sequence[Activation],
         output_activation: Activation, *, init: Initialiser = glorot_uniform,
-    ) -> tuple[Layer, ...]:  # fmt: skip
+    ) -> None:  # fmt: skip
         """Dense hidden layers, then heads for the logarithm of L's diagonal and for its lower triangle."""
         check_sizes(n_input, n_latent)
         mlp = stack(n_input, metric_neurons, metric_activation, init, "metric")
-        return mlp, *(head(mlp, size, output_activation, init) for size in (n_latent, n_latent * (n_latent - 1) // 2))
+        self.hold(mlp, *(head(mlp, n, output_activation, init) for n in (n_latent, n_latent * (n_latent - 1) // 2)))
+
+    @overload
+    def __init__(self, mlp: Layer, diag: Layer, lower: Layer) -> None:
+        """From layers."""
+        self.hold(mlp, diag, lower)
+
+    @call_forms
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    @overload
+    def __call__(self, x: Samples, *, matrix: Literal[False] = False) -> Factor: ...
+
+    @overload
+    def __call__(self, x: Samples, *, matrix: bool) -> Matrices: ...
 
     @compiled
-    def __call__(self, x: Float[Array, "*features batch"], *, matrix: bool = False) -> Any:
+    def __call__(self, x: Samples, *, matrix: bool = False) -> Any:
         """Returns `(diag, lower)`, or with `matrix=True` the lower triangular L."""
         hidden = self.mlp(x)
         diag, lower = jnp.exp(self.diag(hidden)), self.lower(hidden)
-        return vec_to_ltri(diag, lower) if matrix else record(diag=diag, lower=lower)
+        return vec_to_ltri(diag, lower) if matrix else Factor(diag, lower)
 
 
 @compiled
-def G_inv(z: Latent, *metric: Any) -> Matrices:
+def G_inv(
+    z: Latent,
+    metric: AbstractModel | Options | Array,
+    M: Array | None = None,
+    T: float | None = None,
+    lambda_: float | None = None,
+) -> Matrices:
     """The inverse metric at each point: `G_inv(z, rhvae)` or `G_inv(z, centroids_latent, M, T, λ)`.
 
     An `RHVAE` gives its stored metric. The result of `update_metric` may stand in its place.
     """
-    centroids, M, T, lambda_ = parameters_of(*metric)
+    centroids, M, T, lambda_ = parameters_of(*(part for part in (metric, M, T, lambda_) if part is not None))
     n_latent, n_centroids = centroids.shape
     checks.points(z, "z", n_latent)
     entries = M.reshape(n_latent**2, n_centroids) / n_centroids
@@ -70,7 +93,7 @@ def G_inv(z: Latent, *metric: Any) -> Matrices:
 
 
 @compiled
-def metric_tensor(z: Latent, metric_param: Any) -> Matrices:
+def metric_tensor(z: Latent, metric_param: AbstractModel | Options) -> Matrices:
     """The metric G at each point, from an `RHVAE` or the result of `update_metric`."""
     return inverse(G_inv(z, metric_param))
 

@@ -1,31 +1,35 @@
 """The fields of an RHVAE, and how its stored metric follows its networks."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from .._core import scope
 from .._core.compilation.compiled import compiled
 from .._core.compilation.derived import derived
 from .._core.inputs import checks
-from .._core.inputs.arrays import Data, is_traced, parameter
-from .._core.inputs.names import Options, Record, ascii_keys, options_of, record, record_from
-from .._core.mutation.graph import Graph
+from .._core.inputs.arrays import is_traced, parameter
+from .._core.inputs.forms import call_forms
+from .._core.inputs.names import record_from
+from .._core.mutation.graph import arrays_of, dtype_of, map_arrays
 from .._core.mutation.module import fields_of, replacement
+from ..results import Metric
+from ..typing import Array, Data, Options
 from ..utils._linalg import gram
-from ..VAEs import VAE, AbstractVAEVariant
+from ..VAEs import VAE, AbstractVAEVariant, D, E
 from .metric import MetricChain
 
 _METRIC = "centroids_latent", "L", "M"
+UNCONDITIONAL = "an RHVAE takes no condition, as each of its centroids has one place in the latent space: use an HVAE"
 _NOT_GIVEN = np.full(2, -1.0)
 
 
-class MetricVAE(AbstractVAEVariant):
+class MetricVAE(AbstractVAEVariant[E, D]):
     """What an `RHVAE` holds.
 
     `centroids_latent`, `L` and `M` are the stored metric. They are what the networks give now, unless they were
@@ -56,27 +60,40 @@ class MetricVAE(AbstractVAEVariant):
 
     auxiliary = ("centroids_data", *_METRIC, "T", "lambda_", "exact_dynamics", "given_for")
 
+    @overload
     def __init__(
-        self,
-        vae: VAE,
-        metric_chain: MetricChain,
-        centroids_data: Data,
-        *args: Any,
+        self, vae: VAE[E, D], metric_chain: MetricChain, centroids_data: Data, T: float, lambda_: float, *,
         exact_dynamics: bool = True,
-        **kwargs: Any,
-    ) -> None:
+    ) -> None:  # fmt: skip
+        """With the metric that the networks give."""
+        self._start(vae, metric_chain, centroids_data, exact_dynamics)
+        self._set_scales(T, lambda_)
+
+    @overload
+    def __init__(
+        self, vae: VAE[E, D], metric_chain: MetricChain, centroids_data: Data, centroids_latent: Array | list[Any],
+        L: Data, M: Data, T: float, lambda_: float, *, exact_dynamics: bool = True,
+    ) -> None:  # fmt: skip
+        """With a given metric."""
+        self._start(vae, metric_chain, centroids_data, exact_dynamics)
+        self._set_scales(T, lambda_)
+        _give(self, (centroids_latent, L, M))
+
+    @call_forms
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    def _start(self, vae: VAE[E, D], metric_chain: MetricChain, centroids_data: Data, exact_dynamics: bool) -> None:
         checks.instance(vae, VAE, "vae")
+        if type(vae).conditioned is not VAE.conditioned:
+            raise TypeError(UNCONDITIONAL)
         checks.instance(metric_chain, MetricChain, "metric_chain")
         self.vae, self.metric_chain, self.exact_dynamics = vae, metric_chain, bool(exact_dynamics)
-        centroids = parameter(centroids_data, "centroids_data", Graph.of(vae).dtype)
+        centroids = parameter(centroids_data, "centroids_data", dtype_of(vae))
         checks.not_empty(centroids, "centroids_data")
         if not np.isfinite(centroids).all():
             raise ValueError("centroids_data must be finite, got NaN or Inf")
         self.centroids_data = centroids[:, None] if centroids.ndim == 1 else centroids
         self._start_metric()
-        self._set_scales(*args[3 if len(args) > 2 else 0 :], **ascii_keys(kwargs))
-        if len(args) > 2:
-            _give(self, args[:3])
 
     def _start_metric(self) -> None:
         """Room for a given metric."""
@@ -94,8 +111,7 @@ class MetricVAE(AbstractVAEVariant):
         for name, start in zip((*_METRIC, "given_for"), starts, strict=True):
             fields_of(self)[name] = parameter(start, name, z.dtype)
 
-    @options_of("RHVAE")
-    def _set_scales(self, T: Any = None, lambda_: Any = None) -> None:
+    def _set_scales(self, T: float, lambda_: float) -> None:
         checks.numbers(T=T, lambda_=lambda_)
         self.T, self.lambda_ = float(T), float(lambda_)
         if not (0 < abs(self.T) < math.inf and 0 <= self.lambda_ < math.inf):
@@ -103,10 +119,10 @@ class MetricVAE(AbstractVAEVariant):
                 f"T must be finite and not zero, and lambda_ finite and not negative, got {T} and {lambda_}"
             )
 
-    def stored_metric(self) -> Record:
+    def stored_metric(self) -> Metric:
         """`(centroids_latent, L, M, T, lambda_)`. As in Julia, no gradient flows from it to the networks."""
         arrays = derived(_stored, self, [fields_of(self)[name] for name in _METRIC])
-        return record(**dict(zip(_METRIC, arrays, strict=True)), T=self.T, lambda_=self.lambda_)
+        return Metric(arrays[0], arrays[1], arrays[2], self.T, self.lambda_)
 
     if not TYPE_CHECKING:
 
@@ -125,7 +141,7 @@ class MetricVAE(AbstractVAEVariant):
 
 def checksum(rhvae: MetricVAE) -> Float[Array, "2"]:
     """A sum over the bits of all that the metric depends on, in two halves that float32 holds exactly."""
-    arrays = Graph((rhvae.vae.encoder, rhvae.metric_chain, rhvae.centroids_data)).share()
+    arrays = arrays_of((rhvae.vae.encoder, rhvae.metric_chain, rhvae.centroids_data))
     xp = jnp if any(map(is_traced, arrays)) else np
     bits = xp.concatenate([xp.asarray(array, np.float32).ravel() for array in arrays]).view(np.uint32)
     mixed = (bits ^ (bits >> 15)) * (xp.arange(bits.size, dtype=np.uint32) * np.uint32(0x9E3779B8) + np.uint32(1))
@@ -143,8 +159,7 @@ def _give(rhvae: MetricVAE, metric: Any, *, stands: bool = True) -> None:
 
 @compiled
 def _stored(rhvae: MetricVAE) -> tuple[Array, ...]:
-    graph = Graph.of(rhvae)
-    rhvae = graph.build(jax.lax.stop_gradient(graph.share()))
+    rhvae = map_arrays(jax.lax.stop_gradient, rhvae)
     given = tuple(fields_of(rhvae)[name] for name in _METRIC)
     with scope.training(False):
         follow = scope.repeated(lambda: tuple(update_metric(rhvae))[:3])
@@ -152,12 +167,12 @@ def _stored(rhvae: MetricVAE) -> tuple[Array, ...]:
 
 
 @compiled
-def update_metric(rhvae: MetricVAE) -> Record:
+def update_metric(rhvae: MetricVAE) -> Metric:
     """The metric that the networks give now, as `(centroids_latent, L, M, T, lambda_)`. Nothing changes."""
     checks.instance(rhvae, MetricVAE, "rhvae", "an RHVAE")
     centroids = jax.lax.stop_gradient(rhvae.centroids_data)
     L = rhvae.metric_chain(centroids, matrix=True)
-    return record(centroids_latent=rhvae.vae.encode(centroids)[0], L=L, M=gram(L), T=rhvae.T, lambda_=rhvae.lambda_)
+    return Metric(rhvae.vae.encode(centroids)[0], L, gram(L), rhvae.T, rhvae.lambda_)
 
 
 def update_metric_(rhvae: MetricVAE, params: Options = None) -> None:

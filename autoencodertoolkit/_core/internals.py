@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+from jax.custom_derivatives import SymbolicZero as SymbolicZero
 from jax.extend import core
 from jax.extend.linear_util import wrap_init
-from jax.interpreters import partial_eval
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 Jaxpr: Any = core.Jaxpr
 ClosedJaxpr: Any = core.ClosedJaxpr
@@ -22,9 +23,69 @@ Literal: Any = core.Literal
 Var: Any = core.Var
 Primitive = core.Primitive
 subjaxprs = core.jaxprs_in_params
+trace_state = core.get_opaque_trace_state
+outside_traces = jax.core.eval_context
+
+with outside_traces():
+    _EAGER = core.find_top_trace(())
 
 BODIES = {"cond": "branches", "remat2": "jaxpr", "scan": "jaxpr"}
 """The parameter that holds the body of each kind of control flow to which `with_operands` can add operands."""
+
+
+def is_eager() -> bool:
+    """Whether we are outside every JAX transformation."""
+    return core.find_top_trace(()) is _EAGER
+
+
+def with_metadata(function: Callable[..., Any], **metadata: str) -> Callable[..., Any]:
+    """`function` as one call that carries hints for XLA, or as it is if JAX has withdrawn those."""
+    try:
+        from jax.experimental.scheduling_groups import xla_metadata_call
+    except ImportError:
+        return function
+    return xla_metadata_call(function, **metadata)
+
+
+def bilinear_primitive(name: str, contract: Callable[..., Any], transposed: Callable[..., Any]) -> Callable[..., Any]:
+    """`contract(a, b, **params)` as a primitive, or as it is if JAX has withdrawn the means to make one.
+
+    `transposed(bind, cotangent, a, b, **params)` gives the cotangent of the operand that is None.
+    """
+    primitive = Primitive(name)
+
+    def result_type(a: Any, b: Any, **params: Any) -> Any:
+        return a.update(shape=jax.eval_shape(functools.partial(contract, **params), a, b).shape, weak_type=False)
+
+    def transpose(cotangent: Any, *operands: Any, **params: Any) -> list[Any]:
+        known = [None if ad.is_undefined_primal(operand) else operand for operand in operands]
+        result = transposed(primitive.bind, ad.instantiate_zeros(cotangent), *known, **params)
+        return [result if operand is None else None for operand in known]
+
+    def batch(operands: tuple[Any, Any], in_axes: tuple[int | None, ...], **params: Any) -> tuple[Any, int]:
+        return jax.vmap(functools.partial(contract, **params), tuple(in_axes))(*operands), 0
+
+    try:
+        primitive.def_impl(contract)
+        primitive.def_abstract_eval(result_type)
+        ad.defjvp(
+            primitive,
+            lambda tangent, a, b, **params: primitive.bind(tangent, b, **params),
+            lambda tangent, a, b, **params: primitive.bind(a, tangent, **params),
+        )
+        ad.primitive_transposes[primitive] = transpose
+        batching.primitive_batchers[primitive] = batch
+        mlir.register_lowering(primitive, mlir.lower_fun(contract, multiple_results=False))
+    except AttributeError:
+        return contract
+    return primitive.bind
+
+
+def broadcast_from_leader(array: Any) -> Any:
+    """The array of process 0, on every host."""
+    from jax.experimental.multihost_utils import broadcast_one_to_all
+
+    return broadcast_one_to_all(array)
 
 
 def to_jaxpr(function: Callable[..., Any], avals: Sequence[Any], name: str) -> tuple[Jaxpr, list[Any]]:
@@ -34,9 +95,9 @@ def to_jaxpr(function: Callable[..., Any], avals: Sequence[Any], name: str) -> t
     return jaxpr, constants
 
 
-def evaluate(jaxpr: Jaxpr, *inputs: Any) -> list[Any]:
-    """Runs a jaxpr that has no constants."""
-    return jax.core.eval_jaxpr(jaxpr, (), *inputs)
+def evaluate(jaxpr: Jaxpr, *inputs: Any, constants: Sequence[Any] = ()) -> list[Any]:
+    """Runs a jaxpr."""
+    return jax.core.eval_jaxpr(jaxpr, constants, *inputs)
 
 
 def rewritten(jaxpr: Jaxpr, inputs: Sequence[Any], outputs: Sequence[Any], equations: Sequence[Any]) -> Jaxpr:

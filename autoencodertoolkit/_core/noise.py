@@ -20,12 +20,11 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Int, PRNGKeyArray
 
 from .._cpu import lanes, xla
+from ..typing import Data, Key
 from . import scope
 from .inputs import checks
-from .inputs.arrays import Data, numbers
+from .inputs.arrays import numbers
 from .stream.generator import Stream
-
-Key = PRNGKeyArray | None
 
 _global = Stream(None)
 _current = contextvars.ContextVar("stream", default=_global)

@@ -11,14 +11,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-from jax.extend.core import find_top_trace
-from jax.extend.core import get_opaque_trace_state as trace_state
 from jaxtyping import Array, Bool
 
 from .inputs.arrays import is_traced
-
-with jax.core.eval_context():
-    _EAGER = find_top_trace(())
+from .inputs.checks import scalar
+from .internals import is_eager, trace_state
 
 training = jax.make_user_context(default_value=False)
 """True under `train_` and `Flux.gradient`. It is local to a thread, and part of every `jit`'s cache key."""
@@ -41,6 +38,7 @@ class Scope:
         state: The JAX trace to which this applies.
         noise: Answers a request for noise. With None, drawing is an error.
         checks: Collects deferred checks. With None, they are dropped.
+        terms: Collects the named terms of a loss. With None, nobody asks for them.
         writable: The ids of the holders of the arrays whose changes this trace reports. With None it reports none.
         enclosing: Those that an enclosing trace reports, and this one cannot.
         retraced: Whether this code is traced again on every call, so that tracing must be quick.
@@ -52,6 +50,7 @@ class Scope:
     state: Any
     noise: Callable[[Any], Any] | None = None
     checks: list[Check] | None = None
+    terms: dict[str, Any] | None = None
     writable: frozenset[int] | None = None
     enclosing: frozenset[int] = frozenset()
     retraced: bool = False
@@ -61,11 +60,6 @@ class Scope:
 
 
 _scope = contextvars.ContextVar("scope", default=Scope(None))  # noqa: B039 (frozen)
-
-
-def is_eager() -> bool:
-    """Whether we are outside every JAX transformation."""
-    return find_top_trace(()) is _EAGER
 
 
 def here() -> Scope:
@@ -102,14 +96,38 @@ def repeated(function: Callable[..., Any]) -> Callable[..., Any]:
     outer = here()
 
     def inner(*args: Any) -> Any:
-        with entered(outer, checks=None, writable=None), tracking(False):
+        with entered(outer, checks=None, terms=None, writable=None), tracking(False):
             return function(*args)
 
     return inner
 
 
+def is_training() -> bool:
+    """Whether this is a training step or `Flux.gradient`, as opposed to validation or inference."""
+    return training.value
+
+
+def report(**terms: Any) -> None:
+    """Names scalar terms of the running loss: `fit` records the mean of each in `history.metrics`.
+
+    Only `fit` reads them, and it cannot see those that are reported under your own `jit`, `vmap` or `grad`.
+    """
+    if (collected := here().terms) is not None:
+        collected.update(
+            {name: jax.lax.stop_gradient(scalar(term, f"the term {name}")) for name, term in terms.items()}
+        )
+
+
+@contextlib.contextmanager
+def collecting() -> Iterator[dict[str, Any]]:
+    """Yields the dict that gets the terms which the block reports."""
+    terms: dict[str, Any] = {}
+    with entered(here(), terms=terms):
+        yield terms
+
+
 def require(holds: Any, error: type[Exception], message: str) -> None:
-    """Raises unless `holds`. If that is traced, the compiled call raises, before it changes any model."""
+    """Raises `error(message)` unless `holds`. If that is traced, the compiled call raises before a model changes."""
     if not is_traced(holds):
         if not holds:
             raise error(message)

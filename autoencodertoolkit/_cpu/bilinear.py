@@ -5,13 +5,12 @@ shaped like the third, and the derivatives of each such contraction are the othe
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
-from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array
+
+from .._core.internals import bilinear_primitive
 
 
 def is_ordinary(*arrays: Array) -> bool:
@@ -30,30 +29,13 @@ def bilinear(name: str, contract: Callable[..., Array]) -> Callable[..., Array]:
         contract: Called as `contract(a, b, target=i, **params)`, it computes member `i` of the trio from the
             other two, which are given in order.
     """
-    primitive = Primitive(name)
 
-    def result_type(a: Any, b: Any, **params: Any) -> Any:
-        return a.update(shape=jax.eval_shape(partial(contract, **params), a, b).shape, weak_type=False)
-
-    def transpose(cotangent: Array, a: Any, b: Any, *, target: int, **params: Any) -> list[Array | None]:
+    def transposed(
+        bind: Callable[..., Array], cotangent: Array, a: Any, b: Any, *, target: int, **params: Any
+    ) -> Array:
         trio = [a, b]
-        trio.insert(target, ad.instantiate_zeros(cotangent))
-        unknown = [ad.is_undefined_primal(v) for v in trio].index(True)
-        del trio[unknown]
-        result = primitive.bind(*trio, target=unknown, **params)
-        return [result if ad.is_undefined_primal(v) else None for v in (a, b)]
+        trio.insert(target, cotangent)
+        unknown = [member is None for member in trio].index(True)
+        return bind(*(member for member in trio if member is not None), target=unknown, **params)
 
-    def batch(operands: tuple[Array, Array], in_axes: tuple[int | None, ...], **params: Any) -> tuple[Array, int]:
-        return jax.vmap(partial(contract, **params), tuple(in_axes))(*operands), 0
-
-    primitive.def_impl(contract)
-    primitive.def_abstract_eval(result_type)
-    ad.defjvp(
-        primitive,
-        lambda tangent, a, b, **params: primitive.bind(tangent, b, **params),
-        lambda tangent, a, b, **params: primitive.bind(a, tangent, **params),
-    )
-    ad.primitive_transposes[primitive] = transpose
-    batching.primitive_batchers[primitive] = batch
-    mlir.register_lowering(primitive, mlir.lower_fun(contract, multiple_results=False))
-    return primitive.bind
+    return bilinear_primitive(name, contract, transposed)

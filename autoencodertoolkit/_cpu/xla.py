@@ -9,9 +9,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental.scheduling_groups import xla_metadata_call
-from jax.extend import core
 from jaxtyping import Array
+
+from .._core.internals import Jaxpr, subjaxprs, with_metadata
 
 _LIBRARY_FUSIONS = "xla_cpu_experimental_ynn_fusion_type"
 _LARGE = 2**15  # elements of an input, beyond which the library's matrix products beat XLA's own
@@ -43,7 +43,7 @@ def full_precision() -> contextlib.AbstractContextManager[Any]:
     return jax.default_matmul_precision("highest")
 
 
-def options(jaxpr: core.Jaxpr) -> dict[str, Any]:
+def options(jaxpr: Jaxpr) -> dict[str, Any]:
     """The compiler options for a computation. By default XLA hands a library far more than that does well."""
     wanted: dict[str, Any] = {_LIBRARY_FUSIONS: "LIBRARY_FUSION_TYPE_REDUCE"}
     if _largest(jaxpr) > _LARGE:
@@ -54,7 +54,7 @@ def options(jaxpr: core.Jaxpr) -> dict[str, Any]:
     return {name: value for name, value in wanted.items() if on_cpu() and _is_supported(name, value)}
 
 
-def fused_if_tiny(function: Callable[..., Any], jaxpr: core.Jaxpr) -> Callable[..., Any]:
+def fused_if_tiny(function: Callable[..., Any], jaxpr: Jaxpr) -> Callable[..., Any]:
     """Makes one kernel of a tiny computation.
 
     Otherwise each operation is a task for a thread pool, and scheduling them takes longer than the work.
@@ -62,25 +62,25 @@ def fused_if_tiny(function: Callable[..., Any], jaxpr: core.Jaxpr) -> Callable[.
     if not _is_tiny(jaxpr):
         return function
     # XLA aborts on a kernel with a parameter that nothing reads, so each is also a result.
-    kernel = xla_metadata_call(lambda *args: (function(*args), args), xla_cpu_small_call="true", inlineable="false")
+    kernel = with_metadata(lambda *args: (function(*args), args), xla_cpu_small_call="true", inlineable="false")
     return lambda *args: kernel(*args)[0]
 
 
-def _is_tiny(jaxpr: core.Jaxpr) -> bool:
+def _is_tiny(jaxpr: Jaxpr) -> bool:
     return jax.device_count() == 1 and on_cpu() and _largest(jaxpr) <= _LARGE and _work(jaxpr) < _TINY_WORK
 
 
-def _largest(jaxpr: core.Jaxpr) -> int:
-    return max((var.aval.size for var in jaxpr.invars), default=0)  # type: ignore[attr-defined]
+def _largest(jaxpr: Jaxpr) -> int:
+    return max((var.aval.size for var in jaxpr.invars), default=0)
 
 
-def _work(jaxpr: core.Jaxpr) -> float:
+def _work(jaxpr: Jaxpr) -> float:
     """Roughly the time of a computation as one kernel, in additions. It is infinite if that cannot be made."""
     total = 0.0
     for eqn in jaxpr.eqns:
-        name, size = eqn.primitive.name, sum(var.aval.size for var in eqn.outvars)  # type: ignore[attr-defined]
+        name, size = eqn.primitive.name, sum(var.aval.size for var in eqn.outvars)
         if name in ("jit", "custom_jvp_call"):
-            total += sum(map(_work, core.jaxprs_in_params(eqn.params)))
+            total += sum(map(_work, subjaxprs(eqn.params)))
         elif name in ("dot_general", "flux_dense"):
             total += _product_work(*(atom.aval for atom in (*eqn.invars, *eqn.outvars)))
         else:

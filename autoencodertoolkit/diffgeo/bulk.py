@@ -12,20 +12,20 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from .._core import scope
 from .._core.compilation.compiled import compiled
 from .._core.inputs import checks
-from .._core.inputs.names import Record, record
-from ..decoders import Latent
+from ..results import Geodesics
 from ..RHVAEs import RHVAE, metric_tensor
 from ..RHVAEs.metric import parameters_of
-from ..training import AbstractAutoEncoder
+from ..RHVAEs.storage import UNCONDITIONAL
+from ..typing import Array, Condition, Latent, Options
 from ..utils._blocks import in_blocks
 from ..utils._factorise import inverse
 from ..utils._linalg import times, vec_mat_vec_batched
-from .pullback import check_manifold, embedding, pullback_metric
+from .pullback import Manifold, check_manifold, condition_of, embedding, pullback_metric
 
 Polylines = Float[Array, "latent nodes curves"]
 Segments = Float[Array, "latent segments curves"]
@@ -57,14 +57,22 @@ class _LearntMetric:
 
 @dataclasses.dataclass(frozen=True)
 class _Pullback:
-    decoder: Any
+    manifold: Any
+    condition: Condition = None
+    """That of each pair of end points."""
+
+    def _conditions(self, z: Array) -> Condition:
+        return None if self.condition is None else jnp.tile(self.condition, z[0].size // self.condition.shape[-1])
 
     def metric(self, z: Segments) -> Metrics:
-        return pullback_metric(self.decoder, z.reshape(len(z), -1)).reshape(len(z), *z.shape)
+        return pullback_metric(self.manifold, z.reshape(len(z), -1), condition=self._conditions(z)).reshape(
+            len(z), *z.shape
+        )
 
     def measure(self, curves: Polylines) -> tuple[SquaredLengths, Metrics]:
         """By the chords between decoded nodes, which unlike the metric are continuous for a ReLU network."""
-        points = embedding(self.decoder, curves.reshape(len(curves), -1)).reshape(-1, *curves.shape[1:])
+        points = embedding(self.manifold, curves.reshape(len(curves), -1), self._conditions(curves))
+        points = points.reshape(-1, *curves.shape[1:])
         return jnp.square(jnp.diff(points, axis=1)).sum(0), self.metric(_midpoints(jax.lax.stop_gradient(curves)))
 
 
@@ -82,7 +90,15 @@ class _Search(NamedTuple):
 
 
 @compiled
-def geodesics(manifold: Any, z_init: Latent, z_end: Latent, *, n_points: int = 64, max_steps: int = 200) -> Record:
+def geodesics(
+    manifold: Manifold | Options,
+    z_init: Latent,
+    z_end: Latent,
+    *,
+    condition: Condition = None,
+    n_points: int = 64,
+    max_steps: int = 200,
+) -> Geodesics:
     """The shortest curve that can be found between each column of `z_init` and that of `z_end`.
 
     The search starts from the straight line and from four arcs, so a curve can bend in any coordinate and
@@ -93,6 +109,7 @@ def geodesics(manifold: Any, z_init: Latent, z_end: Latent, *, n_points: int = 6
             one, or a function of one latent vector, for its pullback.
         z_init: The starting points, of shape `(latent, pairs)`, or one point.
         z_end: The end points, of the same shape.
+        condition: That of each pair, for a conditional model.
         n_points: The number of points on each curve.
         max_steps: The most steps that the search takes.
 
@@ -100,7 +117,7 @@ def geodesics(manifold: Any, z_init: Latent, z_end: Latent, *, n_points: int = 6
         `(curves, length, energy)`. `curves[:, :, i]` runs from the i-th start to its end at constant speed, in
         unit time. `length` is the geodesic distance, and `energy` is that of `NeuralGeodesics.curve_energy`.
     """
-    space, n = _space_of(manifold), checks.integer(n_points, "n_points", least=3)
+    space, n = _space_of(manifold, condition), checks.integer(n_points, "n_points", least=3)
     n_latent = len(parameters_of(manifold)[0]) if isinstance(space, _LearntMetric) else None
     checks.points(z_init, "z_init", n_latent)
     checks.points(z_end, "z_end", n_latent)
@@ -109,32 +126,34 @@ def geodesics(manifold: Any, z_init: Latent, z_end: Latent, *, n_points: int = 6
     scope.require(jnp.isfinite(z_init - z_end).all(), ValueError, "z_init and z_end must be finite, got NaN or Inf")
     checks.integer(max_steps, "max_steps", least=0)
 
-    def scout(ends: tuple[Array, Array]) -> Polylines:
-        return _best(_descend(space, _arcs(*ends, _SCOUT_POINTS), min(max_steps, _SCOUT_STEPS)))
+    def scout(block: tuple[Array, Array, Condition]) -> Polylines:
+        start, end, condition = block
+        arcs = _arcs(start, end, _SCOUT_POINTS)
+        return _best(_descend(_space_of(manifold, condition), arcs, min(max_steps, _SCOUT_STEPS)))
 
-    def refine(rough: Polylines) -> Record:
-        search = _descend(space, _resampled(rough, n), max_steps)
-        return record(curves=search.curves, length=search.length, energy=search.energy)
+    def refine(block: tuple[Polylines, Condition]) -> Geodesics:
+        search = _descend(_space_of(manifold, block[1]), _resampled(block[0], n), max_steps)
+        return Geodesics(search.curves, search.length, search.energy)
 
-    ends = z_init.reshape(len(z_init), -1), z_end.reshape(len(z_end), -1)
-    rough = in_blocks(scout, ends, _NODES_AT_ONCE // (_SCOUT_POINTS * len(_BOWS)))
-    found = in_blocks(refine, rough, _NODES_AT_ONCE // n)
+    pairs = z_init.reshape(len(z_init), -1), z_end.reshape(len(z_end), -1), condition_of(z_init, condition)
+    rough = in_blocks(scout, pairs, _NODES_AT_ONCE // (_SCOUT_POINTS * len(_BOWS)))
+    found = in_blocks(refine, (rough, pairs[2]), _NODES_AT_ONCE // n)
     return found if z_init.ndim > 1 else jax.tree.map(lambda array: array[..., 0], found)
 
 
-def metric_of(manifold: Any, z: Latent) -> Array:
+@compiled
+def metric_of(manifold: Any, z: Latent, *, condition: Condition = None) -> Array:
     """The metric that `geodesics` uses for `manifold`, at a batch of points."""
-    return _space_of(manifold).metric(z)
+    return _space_of(manifold, condition_of(z, condition)).metric(z)
 
 
-def _space_of(manifold: Any) -> _LearntMetric | _Pullback:
-    if isinstance(manifold, RHVAE | tuple | dict):
-        return _LearntMetric(manifold)
-    if isinstance(manifold, AbstractAutoEncoder):
-        inner: Any = getattr(manifold, "vae", manifold)
-        manifold = inner.decoder
-    check_manifold(manifold)
-    return _Pullback(manifold)
+def _space_of(manifold: Any, condition: Condition) -> _LearntMetric | _Pullback:
+    if not isinstance(manifold, RHVAE | tuple | dict):
+        check_manifold(manifold)
+        return _Pullback(manifold, condition)
+    if condition is not None:
+        raise TypeError(UNCONDITIONAL)
+    return _LearntMetric(manifold)
 
 
 def _midpoints(curves: Polylines) -> Segments:
@@ -168,7 +187,7 @@ def _resampled(curves: Polylines, n: int) -> Polylines:
 
 def _direction(gradient: Polylines, G: Metrics) -> Polylines:
     """Newton's step for the nodes if each segment's metric were constant: a chain of springs between fixed ends."""
-    by_segment = jax.lax.cumsum(gradient[:, 1:].at[:, -1].set(0), axis=1, reverse=True)
+    by_segment = jax.lax.cumsum(jnp.asarray(gradient)[:, 1:].at[:, -1].set(0), axis=1, reverse=True)
     floor = 1e-4 * jnp.trace(G).mean(0) + 1e-20  # a pullback may be singular
     compliance = inverse(G + floor * jnp.eye(len(G), dtype=G.dtype)[..., None, None]) / G.shape[2]
     tension = times(inverse(compliance.sum(2)), times(compliance, by_segment).sum(1))

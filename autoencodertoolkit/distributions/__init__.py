@@ -4,26 +4,34 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from .._core import noise
 from .._core.compilation.compiled import compiled
 from .._core.inputs import checks
 from .._core.inputs.arrays import as_float
-from .._core.inputs.names import Options, julia_keywords, record_from
-from .._core.mutation.graph import Graph
-from .._core.noise import Key
-from ..decoders import AbstractGaussianDecoder, BernoulliDecoder, CategoricalDecoder
-from ..encoders import AbstractGaussianEncoder
+from .._core.inputs.names import julia_keywords, record_from
+from .._core.mutation.graph import dtype_of
+from .._core.mutation.module import walk
+from ..decoders import AbstractGaussianDecoder, AbstractVariationalDecoder, BernoulliDecoder, CategoricalDecoder
+from ..encoders import AbstractGaussianEncoder, AbstractVariationalEncoder
 from ..Flux.layers.dense import Dense
-from ..VAEs import vae_of
+from ..priors.base import AbstractPrior, check_prior, draw_from
+from ..training import AbstractAutoEncoder, autoencoder_of
+from ..typing import Array, Condition, Key, Options
 
 if TYPE_CHECKING:
     from ._batched import Batched
 
 
 @julia_keywords
-def distribution(network: Any, output: Options, *, sigma: float = 1.0, batched: bool | None = None) -> "Batched":
+def distribution(
+    network: AbstractVariationalEncoder | AbstractVariationalDecoder,
+    output: Options,
+    *,
+    sigma: float = 1.0,
+    batched: bool | None = None,
+) -> "Batched":
     """q(z|x) from an encoder's output, or p(x|z) from a decoder's, as a distreqx distribution.
 
     Its `log_prob` has one value a sample, and agrees with `encoder_logposterior` or `decoder_loglikelihood`.
@@ -65,29 +73,46 @@ def distribution(network: Any, output: Options, *, sigma: float = 1.0, batched: 
 
 @compiled
 def sample(
-    model: Any, n: int, *, mean: bool = False, n_latent: int | None = None, key: Key = None
-) -> Float[Array, "*features n"]:
-    """Generates data: z ~ N(0, I), then x ~ p(x|z).
+    model: AbstractAutoEncoder, n: int, *, prior: AbstractPrior | None = None, condition: Condition = None,
+    mean: bool = False, n_latent: int | None = None, key: Key = None,
+) -> Float[Array, "*features n"]:  # fmt: skip
+    """Generates data: z ~ p(z), then x ~ p(x|z).
 
     Args:
-        model: A variational model.
+        model: Any autoencoder.
         n: The number of samples.
+        prior: p(z), in place of the model's. A plain AE has none, and needs one.
+        condition: For a conditional model, that of each sample, or one for all.
         mean: Whether to return the mean of p(x|z), which has no pixel noise, in place of a draw.
         n_latent: The size of z. It is needed only if the decoder does not start with a `Dense` layer.
         key: Fixes the noise, in place of the global stream.
     """
-    vae = vae_of(model)
-    n_latent = latent_size(vae.decoder) if n_latent is None else checks.integer(n_latent, "n_latent")
-    shape = n_latent, checks.integer(n, "n")
-    with noise.using(key):
-        output = vae.decode(noise.normal(shape, Graph.of(vae).dtype or jnp.float32))
-        return output[0] if mean else distribution(vae.decoder, output).sample(noise.fresh_key())
+    inner, n = autoencoder_of(model), checks.integer(n, "n")
+    check_prior(prior)
+    if prior is None:
+        owner = model if hasattr(model, "prior") else inner
+        if not hasattr(owner, "prior"):
+            expected = "a variational autoencoder, or come with a prior such as AET.samplers.mixture(model, x)"
+            raise TypeError(f"model must be {expected}, got {checks.describe(model)} alone")
+        prior = owner.prior
+    n_latent = latent_size(model, condition, n_latent, prior)
+    output = inner.decode(draw_from(prior, n_latent, n, dtype_of(inner)), condition)
+    if mean or not isinstance(output, tuple):
+        return output[0] if isinstance(output, tuple) else output
+    if hasattr(inner.decoder, "sample"):
+        return inner.decoder.sample(output)
+    return distribution(inner.decoder, output).sample(noise.fresh_key())
 
 
-def latent_size(decoder: Any) -> int:
-    """The size of z, from the decoder's first layer that has weights."""
-    layers = jax.tree.leaves(decoder, is_leaf=lambda node: isinstance(node, Dense))
-    first = next((layer for layer in layers if isinstance(layer, Dense | jax.Array)), None)
-    if not isinstance(first, Dense):
+def latent_size(model: Any, condition: Condition, given: int | None, prior: AbstractPrior | None = None) -> int:
+    """The size of z: the `given` one, or else from the decoder's first layer that has weights, or from the prior."""
+    if given is not None:
+        return checks.integer(given, "n_latent")
+    inner = autoencoder_of(model)
+    first = next((layer for _, layer in walk(inner.decoder) if isinstance(layer, Dense | jax.Array)), None)
+    if isinstance(first, Dense):
+        width = (jnp.shape(condition) or (1,))[-1] if condition is not None else 1
+        return first.weight.shape[1] - len(inner.conditioned(jnp.zeros((0, width)), condition))
+    if prior is None or prior.n_latent is None:
         raise ValueError("n_latent must be given for a decoder that does not start with a Dense layer, got None")
-    return first.weight.shape[1]
+    return prior.n_latent

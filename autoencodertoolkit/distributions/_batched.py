@@ -15,7 +15,8 @@ from distreqx.distributions import (
 from jaxtyping import Array, PRNGKeyArray
 
 from .._core.inputs import checks
-from .._core.inputs.arrays import Data, as_float, is_traced, to_numpy
+from .._core.inputs.arrays import as_float, is_traced, to_numpy
+from ..typing import Data
 
 
 class Batched(AbstractSampleLogProbDistribution, AbstractProbDistribution, AbstractSTDDistribution):

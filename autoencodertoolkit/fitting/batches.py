@@ -10,8 +10,9 @@ import numpy as np
 
 from .. import Random
 from .._core.inputs import checks
-from .._core.inputs.arrays import as_float, numbers
+from .._core.inputs.arrays import as_condition, as_float, numbers
 from ..Flux.data.observations import DataLoader, numobs, sample_major
+from ..typing import Condition
 from .settings import Settings, digest
 
 _MOST_STEPS = 256
@@ -20,17 +21,23 @@ _ELEMENTS = 2**22
 
 
 class Stack(NamedTuple):
-    """For `x`, or for `x_in` and `x_out`, batches along the first axis, of which the first `steps` are real."""
+    """For `x`, or for `x_in` and `x_out`, batches along the first axis, of which the first `steps` are real.
+
+    With `keywords`, the last array is the condition.
+    """
 
     arrays: list[np.ndarray]
     steps: int
+    keywords: tuple[str, ...]
 
 
 class Batches:
     """One pass over `data` for each iteration.
 
     Args:
-        data: An array, a pair of arrays, or a re-iterable of either.
+        data: A batch, or a re-iterable of batches. A batch is an array, a pair of them, or a dict that may also
+            hold a "condition".
+        condition: That of an array or a pair.
         argument: Its name, for errors.
         dtype: The model's.
         weights: The number of the model's weights.
@@ -38,18 +45,23 @@ class Batches:
     """
 
     def __init__(
-        self, data: Any, argument: str, dtype: Any, weights: int, *, batchsize: int, shuffle: bool, partial: bool
-    ) -> None:
+        self, data: Any, condition: Condition, argument: str, dtype: Any, weights: int, *, batchsize: int,
+        shuffle: bool, partial: bool,
+    ) -> None:  # fmt: skip
         self.argument, self.dtype, self.weights, self.shuffle = argument, dtype, weights, shuffle
         checks.dense(data, argument)
         self.source, self.arrays, self.steps = data, [], len(data) if isinstance(data, Sized) else None
-        if not _is_array(data) and not isinstance(data, tuple):
+        if not _is_array(data) and not isinstance(data, tuple) and not (isinstance(data, dict) and "condition" in data):
             if not isinstance(data, Iterable) or isinstance(data, Iterator | str | dict):
                 expected = "an array, a pair of arrays, or batches that can be iterated once for each epoch"
                 raise TypeError(f"{argument} must be {expected}, got {checks.describe(data)}")
+            if condition is not None:
+                raise TypeError(
+                    f'where {argument} gives batches, each must hold its condition: {{"x": x, "condition": c}}'
+                )
             return
-        parts = self._parts(data)
-        self.arrays = [numbers(array, argument) for array in parts]
+        parts, self.conditions = self._parts(data, condition)
+        self.arrays = [numbers(array, argument) for array in parts] + self.conditions
         self.mapped = any(isinstance(array, np.memmap) for array in parts)
         self.size = numobs(tuple(self.arrays))
         self.batchsize = min(batchsize, self.size)
@@ -102,16 +114,24 @@ class Batches:
             len(shape) == 2
         )
 
-    def _parts(self, batch: Any) -> tuple[Any, ...]:
+    def _parts(self, batch: Any, condition: Condition = None) -> tuple[tuple[Any, ...], list[np.ndarray]]:
+        """The data of a batch, and its condition if it has one."""
+        named = dict(batch._asdict() if hasattr(batch, "_asdict") else batch if isinstance(batch, dict) else {})
+        if "condition" in named:
+            condition, batch = named.pop("condition"), tuple(named.values())
         parts = tuple(batch) if isinstance(batch, tuple | list) and not _is_array(batch) else (batch,)
         for part in parts:
             checks.dense(part, self.argument)
-        if not 1 <= len(parts) <= 2 or any(np.ndim(part) < 2 for part in parts):
+        if not 1 <= len(parts) <= 2 or np.ndim(parts[0]) < 2 or np.ndim(parts[-1]) < 1:
             shapes = [np.shape(part) for part in parts[:3]]
             raise ValueError(f"{self.argument} must be x or (x_in, x_out), of shape (*features, samples), got {shapes}")
         for part in parts:
             checks.not_empty(part, self.argument)
-        return parts
+        if condition is None:
+            return parts, []
+        return parts, [
+            checks.per_sample(as_condition(numbers(condition, "condition"), self.dtype), np.shape(parts[0])[-1])
+        ]
 
     def _length(self, shapes: Iterable[tuple[int, ...]]) -> int:
         """The number of batches in a stack."""
@@ -129,18 +149,26 @@ class Batches:
             yield self._take(arrays, order[None, rows.size :], 1)
 
     def _take(self, arrays: list[np.ndarray], index: np.ndarray, length: int) -> Stack:
-        stacks = [np.zeros((length, *array.shape[:-1], index.shape[1]), self.dtype) for array in arrays]
+        dtypes = [self.dtype] * (len(arrays) - len(self.conditions)) + [array.dtype for array in self.conditions]
+        stacks = [
+            np.zeros((length, *a.shape[:-1], index.shape[1]), dtype) for a, dtype in zip(arrays, dtypes, strict=True)
+        ]
         for stack, array in zip(stacks, arrays, strict=True):
             stack[: len(index)] = np.moveaxis(array[..., index], -2, 0)
-        return Stack(stacks, len(index))
+        return Stack(stacks, len(index), ("condition",) * len(self.conditions))
 
     def _collected(self) -> Iterator[Stack]:
-        copies = ([as_float(np.asanyarray(x), self.dtype, self.argument) for x in self._parts(b)] for b in self.source)
-        for shapes, run in itertools.groupby(copies, lambda batch: [x.shape for x in batch]):
+        def copied(batch: Any) -> tuple[list[np.ndarray], tuple[str, ...]]:
+            parts, conditions = self._parts(batch)
+            arrays = [as_float(np.asanyarray(x), self.dtype, self.argument) for x in parts]
+            return arrays + list(map(np.array, conditions)), ("condition",) * len(conditions)
+
+        runs = itertools.groupby(map(copied, self.source), lambda copy: ([x.shape for x in copy[0]], copy[1]))
+        for (shapes, keywords), run in runs:
             length = self._length(shapes)
-            while batches := list(itertools.islice(run, length)):
+            while batches := [arrays for arrays, _ in itertools.islice(run, length)]:
                 padded = batches if len(batches) == 1 else batches + batches[:1] * (length - len(batches))
-                yield Stack([np.stack(arrays) for arrays in zip(*padded, strict=True)], len(batches))
+                yield Stack([np.stack(arrays) for arrays in zip(*padded, strict=True)], len(batches), keywords)
 
 
 def _is_array(data: Any) -> bool:

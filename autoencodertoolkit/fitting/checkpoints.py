@@ -13,7 +13,7 @@ from .. import JLD2
 from .._core import noise
 from .._core.inputs.arrays import storable
 from .._core.inputs.names import record
-from .._core.mutation.graph import Graph, dotted
+from .._core.mutation.graph import Graph, arrays_of, dotted, set_arrays, weights_of
 from ..Flux.outline import find, outline
 from . import settings
 from .history import History
@@ -49,7 +49,7 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         """Writes the file, atomically."""
-        run, arrays = self.run, Graph.of(self.run.model).share()
+        run, arrays = self.run, arrays_of(self.run.model)
         on_host = {id(array): storable(array) for array in (*arrays, *run.best)}  # the file shares what these do
         described = {"start": self.start, "end": self._current_settings(), "loss": run.last_loss}
         state = {
@@ -59,7 +59,7 @@ class Checkpoint:
             "optimiser": run.opt.snapshot(),
             "stream": noise.position(),
             "loader": run.training.position(),
-            "settings": json.dumps(described | {"schedule": run.schedule}),
+            "settings": json.dumps(described | {"schedule": run.schedule, "metrics": run.history.metrics}),
             "compared_from": run.history.compared_from,
         }
         losses = {name: np.array(getattr(run.history, name), np.float64) for name in ("train_loss", "val_loss")}
@@ -143,10 +143,11 @@ class Checkpoint:
         if _CONSTANTS in changes:
             arrays = [self._constants().get(index, array) for index, array in enumerate(arrays)]
         run.opt.restore(optimiser)
-        run.set_arrays(arrays)
+        set_arrays(run.model, arrays)
         run.training.resume(state["loader"])
         noise.resume(state["stream"])
-        run.history = History(saved["train_loss"].tolist(), saved["val_loss"].tolist(), state["compared_from"])
+        losses = saved["train_loss"].tolist(), saved["val_loss"].tolist()
+        run.history = History(*losses, state["compared_from"], known.get("metrics", {}), run.history.monitor)
         if changes:
             run.history.compared_from = run.done + 1
             return
@@ -155,8 +156,9 @@ class Checkpoint:
 
     def _fixed_settings(self) -> Settings:
         run = self.run
-        weights = Graph.of(run.model).weights()
+        weights = weights_of(run.model)
         digests = {_WEIGHTS: settings.digest(weights), _CONSTANTS: settings.digest(self._constants().values())}
+        digests["monitor"] = repr(run.history.monitor)
         return digests | run.training.settings() | (run.validation.settings() if run.validation else {})
 
     def _current_settings(self) -> Settings:

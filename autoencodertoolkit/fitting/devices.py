@@ -15,6 +15,7 @@ from .._core import noise
 from .._core.compilation.repeat import spread
 from .._core.inputs import checks
 from .._core.inputs.arrays import beside
+from .._core.internals import broadcast_from_leader
 from .._core.mutation.graph import Graph, assign
 from .checkpoints import Checkpoint
 from .run import Run
@@ -99,7 +100,5 @@ def _spans_hosts(mesh: Mesh | None) -> bool:
 
 
 def _broadcast(data: bytes) -> bytes:
-    from jax.experimental.multihost_utils import broadcast_one_to_all
-
-    size = int(broadcast_one_to_all(np.uint32(len(data))))
-    return np.asarray(broadcast_one_to_all(np.frombuffer(data.ljust(size), np.uint8)), np.uint8).tobytes()
+    size = int(broadcast_from_leader(np.uint32(len(data))))
+    return np.asarray(broadcast_from_leader(np.frombuffer(data.ljust(size), np.uint8)), np.uint8).tobytes()

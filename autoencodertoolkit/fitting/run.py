@@ -4,8 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from .._core.mutation.graph import Graph, assign, dotted
-from .._core.mutation.module import replacement
+from .._core.mutation.graph import arrays_of
 from ..Flux.Optimisers.state import OptimiserState
 from . import settings
 from .batches import Batches
@@ -47,11 +46,10 @@ class Run:
         """What the loss depends on, beside its keywords, the weights and the data."""
         return settings.of_model(self.model) | settings.of_value(self.loss_function, "loss_function")
 
-    def record(self, losses: dict[str, float], keywords: dict[str, Any]) -> None:
+    def record(self, means: dict[str, float], keywords: dict[str, Any]) -> None:
         """Adds an epoch, whose loss is compared only with those that had the same settings."""
         history, scheduled = self.history, settings.of_keywords(keywords)
-        history.train_loss.append(losses["loss"])
-        history.val_loss += [losses["val_loss"]] if "val_loss" in losses else []
+        history.append(means)
         before, self.last_loss = self.last_loss, self.loss_settings() | scheduled
         if settings.differences(before, self.last_loss):
             history.compared_from = self.done
@@ -61,7 +59,7 @@ class Run:
     def keep_if_best(self) -> None:
         """Keeps the weights, if this epoch is the best so far."""
         if self.history.best_epoch == self.done:
-            self.best = Graph.of(self.model).share()
+            self.best = arrays_of(self.model)
 
     def next_change(self) -> int | None:
         """The next epoch whose keywords differ from those of the last."""
@@ -69,9 +67,3 @@ class Run:
             if settings.differences(self.last_loss, settings.of_keywords(self.keywords(epoch))):
                 return epoch
         return None
-
-    def set_arrays(self, values: list[Any]) -> None:
-        """Replaces every array of the model."""
-        graph = Graph.of(self.model)
-        triples = zip(graph.slots, graph.arrays(), values, strict=True)
-        assign(graph.slots, [replacement(old, new, dotted(slot.path)) for slot, old, new in triples])

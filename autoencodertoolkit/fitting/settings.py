@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from .._core.mutation.graph import Graph, dotted
-from .._core.mutation.module import field_names, fields_of
+from .._core.mutation.module import entries, walk
 from .._core.user_code import trust
 from ..Flux.Optimisers.rules import AbstractRule
 from ..Flux.Optimisers.state import OptimiserState
@@ -49,7 +49,7 @@ def of_model(model: Any) -> Settings:
     """All of a model but its arrays: its fields, and the methods that a user wrote."""
     graph = Graph.of(model)
     if not graph.trusted or of_model not in graph.memo:
-        graph.memo[of_model] = dict(_fields(model, ()))
+        graph.memo[of_model] = dict(_fields(model))
     return graph.memo[of_model]
 
 
@@ -73,19 +73,15 @@ def digest(arrays: Iterable[Any]) -> str:
     return hashed.hexdigest()[:12]
 
 
-def _fields(node: Any, path: tuple[Any, ...]) -> Iterator[tuple[str, str]]:
-    name = f"model.{dotted(path)}" if path else "model"
-    if isinstance(node, eqx.Module):
-        yield name, type(node).__name__
-        for member, code in trust.untrusted_members(type(node)).items():
-            yield from _describe(code, f"{name}.{member}", ())
-        for field in field_names(type(node)):
-            yield from _fields(fields_of(node).get(field), (*path, field))
-    elif isinstance(node, tuple | list | dict):
-        for key, child in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from _fields(child, (*path, key))
-    elif not eqx.is_array(node):
-        yield from _describe(node, name, ())
+def _fields(model: Any) -> Iterator[tuple[str, str]]:
+    for path, node in walk(model):
+        name = f"model.{dotted(path)}" if path else "model"
+        if isinstance(node, eqx.Module):
+            yield name, type(node).__name__
+            for member, code in trust.untrusted_members(type(node)).items():
+                yield from _describe(code, f"{name}.{member}", ())
+        elif entries(node) is None and not eqx.is_array(node):
+            yield from _describe(node, name, ())
 
 
 def _describe(value: Any, name: str, enclosing: tuple[int, ...]) -> Iterator[tuple[str, str]]:

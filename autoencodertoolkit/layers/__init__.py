@@ -1,10 +1,11 @@
 """The layers that AutoEncoderToolkit.jl adds to Flux."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import equinox as eqx
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from .._core.compilation.compiled import compiled
 from .._core.inputs import checks
@@ -13,6 +14,7 @@ from .._core.mutation.module import Module
 from ..Flux.layers.activations import Activation
 from ..Flux.layers.containers import flatten
 from ..Flux.layers.dense import call_summary
+from ..typing import Array, Samples
 
 
 class Reshape(Module):
@@ -23,8 +25,8 @@ class Reshape(Module):
 
     shape: tuple[int, ...] = eqx.field(static=True)
 
-    def __init__(self, *shape: Any) -> None:
-        sizes = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
+    def __init__(self, *shape: int | Sequence[int]) -> None:
+        sizes: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
         self.shape = tuple(checks.integer(size, "each size", least=-1) for size in sizes)
         if self.shape.count(-1) > 1 or 0 in self.shape:
             raise ValueError(f"shape must be positive sizes and at most one -1, got {self.shape}")
@@ -46,7 +48,7 @@ class Flatten(Module):
     """Merges all axes but the last, in column-major order."""
 
     @compiled
-    def __call__(self, x: Float[Array, "*features batch"]) -> Float[Array, "flat batch"]:
+    def __call__(self, x: Samples) -> Float[Array, "flat batch"]:
         return flatten(x)
 
 

@@ -1,6 +1,5 @@
-"""What encoders, decoders and the other small networks share: two constructors, and dense stacks."""
+"""What encoders, decoders and the other small networks share: dense stacks."""
 
-import inspect
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from .._core.inputs import checks
-from .._core.inputs.names import ascii_keys
 from .._core.mutation.module import Module, field_names
 from ..Flux.layers.activations import Activation
 from ..Flux.layers.containers import Chain, Layer
@@ -17,25 +15,13 @@ from ..Flux.layers.initialisers import Initialiser
 
 
 class Network(Module):
-    """A module whose fields are layers. It is made from those layers, or from sizes by `from_sizes`."""
+    """A module whose fields are layers. It is made from those layers, or from sizes."""
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        kwargs, names = ascii_keys(kwargs), field_names(type(self))
-        if isinstance(args[0], int | float | np.number | list | tuple) if args else "n_latent" in kwargs:
-            args, kwargs = self.from_sizes(*args, **kwargs), {}
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        try:
-            layers = inspect.Signature([inspect.Parameter(name, kind) for name in names]).bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{type(self).__name__} takes sizes or the layers {tuple(names)}: {error}") from None
-        for name, layer in layers.arguments.items():
+    def hold(self, *layers: Layer) -> None:
+        """Fills the fields, in their order."""
+        for name, layer in zip(field_names(type(self)), layers, strict=True):
             checks.function(layer, name)
             setattr(self, name, layer)
-
-    @staticmethod
-    def from_sizes(*args: Any, **kwargs: Any) -> tuple[Layer, ...]:
-        """The layers that the constructor makes when it is given sizes."""
-        raise NotImplementedError
 
 
 def stack(n_in: int, neurons: Sequence[int], activations: Sequence[Activation], init: Initialiser, name: str) -> Chain:

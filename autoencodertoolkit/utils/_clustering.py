@@ -10,9 +10,10 @@ import numpy as np
 from jaxtyping import Float, Int, Shaped
 
 from .._core.inputs import checks
-from .._core.inputs.arrays import Data, numbers
-from .._core.noise import Key, generator
+from .._core.inputs.arrays import numbers
+from .._core.noise import generator
 from .._core.stream.generator import Stream
+from ..typing import Data, Key
 
 Metric = str | Callable[[np.ndarray, np.ndarray], float]
 Centroids = Shaped[np.ndarray, "*features centroids"]

@@ -13,8 +13,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
+from ..typing import Array, PerSample
 from ._blocks import in_blocks
 
 Matrices = Float[Array, "n n *batch"]
@@ -44,7 +45,7 @@ def inverse(A: Matrices) -> Matrices:
     return stacked(n, lambda i, j: total(W[k, i] * W[k, j] for k in range(max(i, j), n)))
 
 
-def logdet(A: Matrices) -> Float[Array, " *batch"]:
+def logdet(A: Matrices) -> PerSample:
     """log det A."""
     if len(A) > UNROLLED:
         return _sweep(A)[2]
@@ -72,7 +73,7 @@ def _cholesky_entries(A: Matrices) -> Entries:
 
 
 @jax.custom_jvp
-def _sweep(A: Matrices) -> tuple[Matrices, Matrices, Float[Array, " *batch"]]:
+def _sweep(A: Matrices) -> tuple[Matrices, Matrices, PerSample]:
     """The Cholesky factor, the inverse and the log determinant, by Gauss-Jordan elimination in symmetric form."""
     n, index = len(A), jnp.arange(len(A))[:, None]
 

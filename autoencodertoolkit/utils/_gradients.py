@@ -6,13 +6,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from .._core import noise, scope
 from .._core.compilation.compiled import compiled
 from .._core.inputs import checks
-from .._core.inputs.arrays import Data, as_float, float_type, like_data
-from .._core.noise import Key
+from .._core.inputs.arrays import as_float, float_type, like_data
+from ..typing import Array, Data, Key
 
 
 def difference_step(fdtype: str, dtype: Any) -> float:

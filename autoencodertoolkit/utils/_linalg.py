@@ -3,12 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from .._core import noise, scope
 from .._core.compilation.compiled import compiled
 from .._core.inputs import checks
-from .._core.noise import Key
+from ..typing import Array, Key, PerSample
 from ._factorise import UNROLLED, Matrices, cholesky, inverse, logdet, stacked, total
 
 Vectors = Float[Array, "n *batch"]
@@ -29,7 +29,7 @@ def vec_to_ltri(diag: Vectors, lower: Float[Array, "below *batch"]) -> Matrices:
 
 
 @compiled
-def vec_mat_vec_batched(v: Vectors, M: Matrices, w: Vectors) -> Float[Array, " *batch"]:
+def vec_mat_vec_batched(v: Vectors, M: Matrices, w: Vectors) -> PerSample:
     """vᵀMw for each sample."""
     if M.shape != (len(v), *w.shape) or v.shape[1:] != w.shape[1:]:
         raise ValueError(
@@ -39,7 +39,7 @@ def vec_mat_vec_batched(v: Vectors, M: Matrices, w: Vectors) -> Float[Array, " *
 
 
 @compiled
-def slogdet(A: Matrices, *, check: bool = False) -> Float[Array, " *batch"]:
+def slogdet(A: Matrices, *, check: bool = False) -> PerSample:
     """log det A for positive definite matrices. Any other gives NaN, or with `check` a `ValueError`."""
     _check_square(A, "A")
     value = logdet(A)
@@ -52,8 +52,7 @@ def slogdet(A: Matrices, *, check: bool = False) -> Float[Array, " *batch"]:
 def sample_MvNormalCanon(precision: Matrices, *, key: Key = None) -> Vectors:
     """A draw from N(0, Σ) for each precision matrix Σ⁻¹, or NaN where that is not positive definite."""
     _check_square(precision, "precision")
-    with noise.using(key):
-        return times(cholesky(inverse(precision)), noise.normal(precision.shape[1:], precision.dtype))
+    return times(cholesky(inverse(precision)), noise.normal(precision.shape[1:], precision.dtype))
 
 
 def times(M: Matrices, v: Vectors) -> Vectors:
@@ -75,7 +74,7 @@ def squared_distances(a: Float[Array, "d n"], b: Float[Array, "d m"]) -> Float[A
     if len(a) <= _UNROLLED_SUM:
         return total(jnp.square(p[:, None] - q) for p, q in zip(a, b, strict=True))
 
-    def add(total: Array, rows: tuple[Array, Array]) -> tuple[Array, None]:
+    def add(total: jax.Array, rows: tuple[Array, Array]) -> tuple[jax.Array, None]:
         return total + jnp.square(rows[0][:, None] - rows[1]), None
 
     return jax.lax.scan(add, jnp.zeros((a.shape[1], b.shape[1]), jnp.result_type(a, b)), (a, b), unroll=16)[0]

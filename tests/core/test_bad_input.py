@@ -80,7 +80,7 @@ BAD_STEPS = {
     "swapped": (lambda m, o: (m, o, X), TypeError, "opt must be the state that Flux.setup"),
     "model last": (lambda m, o: (X, m, o), TypeError, "must be of type"),
     "a bare rule": (lambda m, o: (m, X, Flux.Adam()), TypeError, "opt must be the state.*got Adam"),
-    "no optimiser": (lambda m, o: (m, X), TypeError, r"expects \(model, x, opt\)"),
+    "no optimiser": (lambda m, o: (m, X), TypeError, r"required positional argument: .opt."),
     "another model's state": (
         lambda m, o: (m, X, Flux.setup(Flux.Adam(), Flux.Dense(2, 2))),
         ValueError,

@@ -76,7 +76,8 @@ def test_a_value_that_was_compiled_in_becomes_an_input_once_it_changes():
         fitted = AET.fit(make_ae(), x, Flux.Adam(), epochs=1, batchsize=4, loss_function=pure, loss_kwargs={"step": n})
         assert fitted.train_loss == pytest.approx([n / 1000])
         assert_same(VAEs.loss(vae, x, beta=n, **options), VAEs.loss(vae, x, beta=float(n), **options), tol=1e-6)
-        assert_same(InfoMaxVAEs.shuffle_latent(x, seed=n), x[:, np.random.default_rng(n).permutation(8)])
+        with AET.Random.seeded(n):
+            assert_same(InfoMaxVAEs.shuffle_latent(x, seed=n), x[:, AET.Random.shuffle(np.arange(8))], tol=1e-6)
         InfoMaxVAEs.infomaxloss(infomax.vae, infomax.mi, x, seed=n)
 
     run(2), run(3)

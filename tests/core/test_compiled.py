@@ -15,7 +15,7 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import AEs, Flux, HVAEs, VAEs
 from autoencodertoolkit._core.compilation import compiled
 from autoencodertoolkit._cpu import xla
-from autoencodertoolkit.training import take_step
+from autoencodertoolkit.training.step import take_step
 from tests.support import FAMILIES, SIZES, assert_same, batch, compilations, make_ae, make_vae
 
 WEIGHT = 1.0
@@ -245,7 +245,7 @@ def test_an_accelerator_gets_float32_products_and_none_of_the_cpus_paths(family,
     opt = Flux.setup(Flux.Adam(), model)
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     monkeypatch.setattr(compiled, "_cache", {})
-    step = compiled.prepare(take_step, model, opt, None, None, x)[0].traced.jaxpr
+    step = compiled.prepare(take_step, model, opt, None, x)[0].traced.jaxpr
     assert not xla.options(step)
     in_own_jit = jax.make_jaxpr(lambda model: model.loss(x, **({} if family == "AEs" else {"key": jax.random.key(0)})))
     for text in map(str, (step, in_own_jit(model))):

@@ -138,7 +138,7 @@ def aligned(shape):
 
 @pytest.mark.parametrize(("n", "transposed"), [(4096, False), (44_000, False), (44_000, True)])
 def test_a_call_has_read_its_inputs_when_it_returns(n, transposed):
-    model, batches = wide_ae(), [batch(n) for _ in range(6)]
+    model, batches = make_ae() if n > 4096 else wide_ae(), [batch(n) for _ in range(6)]
     buffer = aligned((n, 6)).T if transposed else aligned((6, n))
     twin = copy.deepcopy(model)
     opt, twin_opt = Flux.setup(Flux.Adam(0.01), model), Flux.setup(Flux.Adam(0.01), twin)

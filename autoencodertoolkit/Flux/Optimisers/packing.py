@@ -73,7 +73,7 @@ def with_keys(places: Any, arrays: Any) -> Any:
     return jax.tree.map(lambda p, a: jax.random.wrap_key_data(a, impl=p.key_impl) if p.key_impl else a, places, arrays)
 
 
-def repack(places: Any, buffers: Sequence[Buffer], changes: dict[Place, Array]) -> None:
+def repack(places: Any, buffers: Sequence[Buffer], changes: dict[Place, Any]) -> None:
     """Replaces some arrays of the tree `places`."""
     changes = {place: jax.random.key_data(array) if place.key_impl else array for place, array in changes.items()}
     values, everything = [buffer.value for buffer in buffers], jax.tree.leaves(places)

@@ -6,7 +6,7 @@ tracks the products βᵗ where optax counts steps, and several members place ϵ
 """
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -16,7 +16,7 @@ import optax
 from jaxtyping import Array
 
 from ..._core.inputs import checks
-from ..._core.inputs.names import ascii_keys, julia_keywords
+from ..._core.inputs.names import julia_keywords, respelt
 from ..._core.mutation.module import Bookkeeping
 from ..._core.mutation.printing import name_of
 
@@ -37,10 +37,16 @@ def hyperparameter(name: str, value: Any, like: Any) -> Any:
     return tuple(map(float, value)) if np.ndim(like) else float(value)
 
 
-class _RuleType(type(Bookkeeping)):  # type: ignore[misc]
+if TYPE_CHECKING:
+    from equinox._module._module import _ModuleMeta
+else:
+    _ModuleMeta = type(Bookkeeping)
+
+
+class _RuleType(_ModuleMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        kwargs = {"centred" if name == "centered" else name: value for name, value in ascii_keys(kwargs).items()}
-        rule = super().__call__(*args, **kwargs)
+        kwargs = {"centred" if name == "centered" else name: value for name, value in kwargs.items()}
+        rule = super().__call__(*args, **respelt(cls, kwargs))
         for field in dataclasses.fields(rule):
             if isinstance(field.default, float | tuple):
                 vars(rule)[field.name] = hyperparameter(field.name, getattr(rule, field.name), field.default)

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from ..._core.inputs.arrays import beside, storable
-from ..._core.inputs.names import Record, record, record_from
+from ..._core.inputs.names import record, record_from
 from ..._core.mutation.graph import Graph, Path, assign, dotted
 from ..._core.mutation.module import Bookkeeping, blank
+from ...typing import Record
 from ..outline import find, outline
 from . import packing
 from .rules import AbstractRule
@@ -51,8 +52,8 @@ class OptimiserState(Bookkeeping):
                 (rule, marker, rule.init(np.zeros(marker.shape, arrays[marker.index].dtype))) for marker in markers
             ]
         else:
-            parts = [getattr(mirror, name) for name in getattr(model, "trained_apart", ())] or [mirror]
-            trees = [_without_repeats(part) for part in parts]
+            parts = dict.fromkeys(model.trained_fields().values()) if hasattr(model, "objectives") else [None]
+            trees = [_without_repeats(_part(mirror, fields)) for fields in parts]
             entries = [(rule, tree, rule.init(jax.tree.map(lambda p: arrays[p.index], tree))) for tree in trees]
         return cls(Store(entries, frozenset(), arrays[next(iter(markers)).index]), mirror)
 
@@ -187,6 +188,12 @@ def mirror_of(graph: Graph) -> Any:
 
 def _markers(store: Store) -> list[Parameter]:
     return jax.tree.leaves([group.parameters for group in store.groups])
+
+
+def _part(mirror: Any, fields: tuple[str, ...] | None) -> Any:
+    if fields is None:
+        return mirror
+    return mirror[fields[0]] if len(fields) == 1 else record_from({name: mirror[name] for name in fields})
 
 
 def _without_repeats(mirror: Any) -> Any:

@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array
 
 from ..._core import scope
 from ..._core.compilation.compiled import compiled
@@ -21,6 +20,7 @@ from ..._core.inputs.names import ascii_keys
 from ..._core.mutation.graph import Graph, Path, assign, dotted
 from ..._core.mutation.module import Module
 from ..._core.user_code.trust import is_plain
+from ...typing import Array
 from ..outline import children, outline
 from . import packing
 from .rules import AbstractRule, Adam, WeightDecay, hyperparameter
@@ -96,7 +96,7 @@ def descend(
     opt: OptimiserState,
     model: Any,
     gradients: Sequence[Any],
-    part: Path = (),
+    fields: Sequence[str] | None = None,
     loss: Any = None,
     loss_of: Callable[[Any], Array] | None = None,
 ) -> None:
@@ -106,13 +106,13 @@ def descend(
         opt: The optimiser state of `model`.
         model: The traced model.
         gradients: One for each array of the model's graph. None leaves an array alone.
-        part: The path of the part of the model to update.
+        fields: Those of the model to update, if not all.
         loss: The value whose gradient this is.
         loss_of: Gives that value for another model, to a line search.
     """
     graph, store = Graph.of(model), opt._store
     arrays = graph.arrays()
-    position = dict(pair for path, pair in opt.match(model).items() if path[: len(part)] == part)
+    position = dict(pair for path, pair in opt.match(model).items() if fields is None or path[0] in fields)
     active = {i: gradients[p] for i, p in position.items() if i not in store.frozen and gradients[p] is not None}
     if loss is not None:
         require_finite([jnp.asarray(loss)], "loss")

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from ... import Random
 from ..._core.compilation.compiled import compiled
 from ..._core.inputs import checks
-from ..._core.inputs.arrays import Data, like_data
-from ..._core.noise import Key
+from ..._core.inputs.arrays import like_data
+from ...typing import Array, Data, Key
 
 Size = int | tuple[int, ...]
 

@@ -11,8 +11,8 @@ import numpy as np
 from ... import Random
 from ..._core.inputs import checks
 from ..._core.inputs.arrays import is_traced
-from ..._core.noise import Key
 from ..._cpu import xla
+from ...typing import Key
 
 _COPIED = 2**21, 2**29  # bytes: from what a cache holds to what may be doubled in memory
 

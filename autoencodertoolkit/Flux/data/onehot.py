@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.inputs.arrays import Data
+from ...typing import Data
 
 
 def onehotbatch(data: Data, labels: Sequence[Any], default: Any = None) -> np.ndarray:

@@ -9,7 +9,8 @@ from jax.typing import ArrayLike
 from jaxtyping import Array
 
 from ..._core.inputs import checks
-from ..._core.inputs.arrays import Data, as_float, like_data
+from ..._core.inputs.arrays import as_float, like_data
+from ...typing import Data
 
 Activation = Callable[..., Any]
 

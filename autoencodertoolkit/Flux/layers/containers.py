@@ -9,13 +9,14 @@ from typing import Any
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from ..._core.compilation.compiled import compiled
 from ..._core.inputs import checks
-from ..._core.inputs.arrays import Data, as_float, like_data
+from ..._core.inputs.arrays import as_float, like_data
 from ..._core.inputs.names import record_from
 from ..._core.mutation.module import Module
+from ...typing import Array, Data
 
 Layer = Callable[..., Any]
 

@@ -1,23 +1,23 @@
 """Convolutional layers, on arrays of shape `(*spatial, channels, batch)`."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from ..._core.compilation.compiled import compiled
 from ..._core.inputs import checks
-from ..._core.inputs.arrays import parameter
 from ..._core.inputs.names import julia_keywords
 from ..._core.mutation.module import Module
+from ..._core.mutation.ties import Tieable
 from ..._cpu import convolution as _convolution
-from ..._cpu.ownership import Recyclable
+from ...typing import Array
 from .activations import Activation, identity
-from .dense import call_summary, finished
-from .initialisers import Initialiser, create_bias, glorot_uniform, initial
+from .dense import call_summary, finished, held, held_bias
+from .initialisers import Initialiser, glorot_uniform, initial
 
 Sizes = int | Sequence[int]
 
@@ -65,7 +65,7 @@ def shown(values: tuple[int, ...], default: int) -> Any:
     return values if len(set(values)) > 1 else None if values[0] == default else values[0]
 
 
-class _Convolution(Recyclable):
+class _Convolution(Tieable):
     """What `Conv` and `ConvTranspose` share."""
 
     sigma: Activation = eqx.field(static=True)
@@ -89,11 +89,11 @@ class _Convolution(Recyclable):
             first = initial(init, *per_axis(first, len(first), "the kernel size"), grouped // groups, full)
         elif second is not None:
             bias = second
-        self.weight = parameter(first, "weight")
+        self.weight = held(first, "weight")
         if not 3 <= self.weight.ndim <= 5 or self.weight.shape[-1] % groups:
             expected = "1 to 3 kernel axes and 2 of channels, the last divisible by groups"
             raise ValueError(f"weight must have {expected}, got shape {self.weight.shape} and groups={groups}")
-        self.bias = create_bias(bias, self.weight, self._channels()[1])
+        self.bias = held_bias(bias, self.weight, self._channels()[1])
         n = self.weight.ndim - 2
         self.stride, self.dilation = per_axis(stride, n, "stride"), per_axis(dilation, n, "dilation")
         self.pad = padding(pad, self._same_spans())
@@ -114,6 +114,9 @@ class _Convolution(Recyclable):
     def _geometry(self) -> dict[str, Any]:
         pad = pad_pairs(self.pad, len(self.stride))
         return {"stride": self.stride, "pad": pad, "dilation": self.dilation, "groups": self.groups}
+
+    def _apply(self, convolve: Callable[..., Any], x: Array, geometry: dict[str, Any]) -> Array:
+        return finished(self, lambda finish: convolve(x, self.weight, finish, **geometry))
 
     def summary(self) -> str | None:
         if not np.ndim(self.weight):
@@ -136,7 +139,8 @@ class Conv(_Convolution):
 
     @julia_keywords
     def __init__(
-        self, kernel: Any, channels: Any = None, sigma: Activation = identity, *, init: Initialiser = glorot_uniform,
+        self, kernel: Sequence[int] | Array, channels: tuple[int, int] | Array | bool | None = None,
+        sigma: Activation = identity, *, init: Initialiser = glorot_uniform,
         stride: Sizes = 1, pad: Sizes | SamePad = 0, dilation: Sizes = 1, groups: int = 1, bias: Any = True,
     ) -> None:  # fmt: skip
         self._setup(kernel, channels, sigma, init, bias, stride, pad, dilation, groups)
@@ -146,7 +150,7 @@ class Conv(_Convolution):
         geometry = self._geometry()
         least = [span - sum(pad) for span, pad in zip(self._spans(), geometry["pad"], strict=True)]
         check_image(self, x, least, self._channels()[0])
-        return finished(self, lambda finish: _convolution.conv(x, self.weight, finish, **geometry))
+        return self._apply(_convolution.conv, x, geometry)
 
 
 class ConvTranspose(_Convolution):
@@ -161,7 +165,8 @@ class ConvTranspose(_Convolution):
 
     @julia_keywords
     def __init__(
-        self, kernel: Any, channels: Any = None, sigma: Activation = identity, *, init: Initialiser = glorot_uniform,
+        self, kernel: Sequence[int] | Array, channels: tuple[int, int] | Array | bool | None = None,
+        sigma: Activation = identity, *, init: Initialiser = glorot_uniform,
         stride: Sizes = 1, pad: Sizes | SamePad = 0, outpad: Sizes = 0, dilation: Sizes = 1, groups: int = 1,
         bias: Any = True,
     ) -> None:  # fmt: skip
@@ -172,7 +177,7 @@ class ConvTranspose(_Convolution):
     def __call__(self, x: Float[Array, "*spatial in batch"]) -> Float[Array, "*result out batch"]:
         check_image(self, x, (1,) * len(self.stride), self._channels()[0])
         geometry: dict[str, Any] = self._geometry() | {"outpad": self.outpad}
-        return finished(self, lambda finish: _convolution.conv_transpose(x, self.weight, finish, **geometry))
+        return self._apply(_convolution.conv_transpose, x, geometry)
 
     def _weight_axes(self, pair: tuple[int, ...]) -> tuple[int, ...]:
         return pair[::-1]

@@ -6,13 +6,11 @@ from collections.abc import Sequence
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
 
 from ..._core import noise, scope
 from ..._core.compilation.compiled import compiled
 from ..._core.inputs import checks
-from ..._core.inputs.arrays import Data
-from ..._core.noise import Key
+from ...typing import Array, Data, Key
 from .dense import call_summary
 from .normalisation import Switched, axes_of, batch_axis
 
@@ -39,8 +37,7 @@ class Dropout(Switched):
 
     @compiled
     def __call__(self, x: Array, *, key: Key = None) -> Array:
-        with noise.using(key):
-            return _dropped(x, self.p if self._is_active() else 0.0, self.dims)
+        return _dropped(x, self.p if self._is_active() else 0.0, self.dims)
 
     def summary(self) -> str:
         return call_summary(self, self.p, dims=self.dims, active=self.active)
@@ -64,8 +61,7 @@ class AlphaDropout(Switched):
             return x
         if self.p == 1:
             return jnp.zeros_like(x)
-        with noise.using(key):
-            kept = _exceeds(noise.uniform(x.shape, x.dtype), self.p)
+        kept = _exceeds(noise.uniform(x.shape, x.dtype), self.p)
         scale = ((1 - self.p) * (1 + self.p * _SELU_FLOOR**2)) ** -0.5
         return scale * (jnp.where(kept, x, _SELU_FLOOR) - _SELU_FLOOR * self.p)
 

@@ -14,8 +14,8 @@ from numpy import float32
 from ..._core import noise
 from ..._core.inputs import checks
 from ..._core.inputs.arrays import parameter
-from ..._core.noise import Key
 from ..._core.stream.generator import Shape
+from ...typing import Key
 
 Initialiser = Callable[..., Any]
 """Called with the sizes of an array, and returns one."""
@@ -128,14 +128,4 @@ def initial(init: Initialiser, *dims: int) -> Any:
     array = parameter(init(*dims), "the result of init")
     if array.shape != dims:
         raise ValueError(f"init{dims} must return an array of that shape, got {array.shape}")
-    return array
-
-
-def create_bias(bias: Any, weight: Any, *dims: int) -> Any:
-    """Zeros for True, no bias for False, or else a copy of the given array, in the dtype of `weight`."""
-    if bias is False:
-        return False
-    array = parameter(np.zeros(dims) if bias is True else bias, "bias", weight.dtype)
-    if array.shape != dims:
-        raise ValueError(f"bias must be True, False or an array of shape {dims}, got {array.shape}")
     return array

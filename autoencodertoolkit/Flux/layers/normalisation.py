@@ -7,15 +7,17 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Float
 
 from ..._core import scope
 from ..._core.compilation.compiled import compiled
 from ..._core.inputs import checks
 from ..._core.inputs.names import julia_keywords
 from ..._core.mutation.module import Module, fields_of
+from ..._core.mutation.ties import Tieable
+from ...typing import Array
 from .activations import Activation, identity, is_elementwise
-from .dense import Scale, call_summary
+from .dense import Scale, call_summary, sizes_and_activation
 from .initialisers import Initialiser, initial, ones32, zeros32
 
 M = TypeVar("M")
@@ -32,7 +34,7 @@ class Switched(Module):
         return scope.training.value if self.active is None else self.active
 
 
-class BatchNorm(Switched):
+class BatchNorm(Switched, Tieable):
     """λ(γ·(x - µ) / √(σ² + ϵ) + β) for each channel, which is the last axis but one (Ioffe & Szegedy 2015).
 
     In training µ and σ² are those of the batch, and move the running statistics by `momentum`.
@@ -120,12 +122,12 @@ class LayerNorm(Module):
 
     @julia_keywords
     def __init__(
-        self, *size: Any, lambda_: Activation = identity, affine: bool = True, eps: float = 1e-5, flux: str = "0.14"
-    ) -> None:
+        self, size: int | tuple[int, ...], *more: int | Activation, lambda_: Activation = identity, affine: bool = True,
+        eps: float = 1e-5, flux: str = "0.14",
+    ) -> None:  # fmt: skip
         checks.choice(flux, FLUX_VERSIONS, "flux")
-        *sizes, self.lambda_ = size if callable(size[-1]) else (*size, lambda_)
-        self.size = tuple(checks.integer(n, "size") for n in (sizes[0] if isinstance(sizes[0], tuple) else sizes))
-        self.diag = Scale(*self.size, self.lambda_) if affine else None
+        self.size, self.lambda_ = sizes_and_activation((size, *more), lambda_)
+        self.diag = Scale(*self.size, sigma=self.lambda_) if affine else None
         self.epsilon, self.affine, self.flux = float(eps), affine, flux
 
     @compiled

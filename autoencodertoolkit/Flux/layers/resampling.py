@@ -3,20 +3,24 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, overload
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jaxtyping import Array
 
 from ..._core.compilation.compiled import compiled
 from ..._core.inputs import checks
+from ..._core.inputs.forms import call_forms
 from ..._core.mutation.module import Module
 from ..._cpu import xla
+from ...typing import Array
 from .convolution import SamePad, Sizes, check_image, pad_pairs, padding, per_axis, shown
 from .dense import call_summary
+
+Scales = float | tuple[float, ...] | list[float]
 
 _MOST_SLICES = 4
 
@@ -122,9 +126,20 @@ class Upsample(Module):
     scale: Any = eqx.field(static=True)
     size: Any = eqx.field(static=True)
 
-    def __init__(self, *args: Any, mode: str = "nearest", scale: Any = None, size: Sizes | None = None) -> None:
-        for value in args:
-            mode, scale = (value, scale) if isinstance(value, str) else (mode, value)
+    @overload
+    def __init__(self, mode: str = "nearest", *, scale: Scales | None = None, size: Sizes | None = None) -> None:
+        """From a mode, and either a scale or a size."""
+        self._set(mode, scale, size)
+
+    @overload
+    def __init__(self, scale: Scales, mode: str = "nearest") -> None:
+        """From a scale."""
+        self._set(mode, scale, None)
+
+    @call_forms
+    def __init__(self, *args: Any, **kwargs: Any) -> None: ...
+
+    def _set(self, mode: str, scale: Any, size: Any) -> None:
         checks.choice(mode, ("nearest", "bilinear", "trilinear"), "mode")
         if (scale is None) == (size is None):
             raise ValueError(f"expected one of scale and size, got scale={scale} and size={size}")
@@ -156,7 +171,7 @@ def _pool_axis(x: Array, axis: int, k: int, stride: int, start: float, combine: 
     return lax.reduce_window(x, start, combine, window, strides, "VALID")
 
 
-def _first_largest(best: Array, other: Array) -> Array:
+def _first_largest(best: jax.Array, other: jax.Array) -> jax.Array:
     """The maximum, with the whole gradient of a tie going to the first, as in NNlib."""
     return jnp.where((other > best) | jnp.isnan(other), other, best)
 

@@ -6,17 +6,17 @@ import inspect
 import itertools
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from ..._cpu import xla
-from .. import internals, scope
-from ..inputs import checks
-from ..inputs.arrays import as_float, float_type
-from ..inputs.names import ascii_keys
+from .. import internals, noise, scope
+from ..inputs.arrays import as_condition, as_float, float_type
+from ..inputs.names import respelt
+from ..internals import is_eager
 from ..mutation.graph import Graph
 from ..mutation.structure import ARRAY, MODULE, keywords_for, tag_of
 from ..user_code.call_sites import CallSite, SiteTrace
@@ -24,7 +24,7 @@ from . import executables
 from .arguments import Arguments
 from .program import Program, Uncompiled, build_program
 
-R = TypeVar("R")
+F = TypeVar("F", bound=Callable[..., Any])
 
 BUDGET = 100_000
 """The equations of all the traces that are kept. One takes about as much memory as 2 kB of constants."""
@@ -43,24 +43,38 @@ class _Entry:
     last_use: int
 
 
-def compiled(function: Callable[..., R]) -> Callable[..., R]:
-    """Runs `function` as one program, compiled once for each structure of its arguments.
+def compiled(function: F) -> F:
+    """Runs `function` as one program, compiled once for each structure of its arguments. It counts as `pure`.
 
-    Inside, arrays and floats are traced, models may be assigned to, and noise may be drawn. Positional
-    arrays and lists are data: they arrive in the dtype of the first model. Unless some data is JAX's, the
+    Inside, arrays and floats are traced, models may be assigned to, and noise may be drawn: from the keyword `key`,
+    if the function has one and it is given. Positional arrays and lists are data: they arrive in the dtype of the
+    first model. The keyword `condition` arrives as an array of its own kind. Unless some data is JAX's, the
     results are NumPy's. Keywords may be spelt as in Julia.
     """
-    is_forward = function.__name__ == "__call__"
+    is_forward, body = function.__name__ == "__call__", _keyed(function)
 
-    @functools.wraps(function)
+    @functools.wraps(body)
     def call(*args: Any, **kwargs: Any) -> Any:
         if kwargs:
-            checks.known_keywords(function, kwargs := ascii_keys(kwargs))
-        elif is_forward and len(args) == 2 and type(args[1]) is np.ndarray and scope.is_eager():
-            return _forward(function, args[0], args[1])
-        return _call(function, args, kwargs, numpy=True)
+            kwargs = respelt(body, kwargs)
+        elif is_forward and len(args) == 2 and type(args[1]) is np.ndarray and is_eager():
+            return _forward(body, args[0], args[1])
+        return _call(body, args, kwargs, numpy=True)
 
-    return call
+    return cast(F, call)
+
+
+def _keyed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Draws all of a function's noise from its `key`, which its body then sees as None."""
+    if "key" not in inspect.signature(function).parameters:
+        return function
+
+    @functools.wraps(function)
+    def keyed(*args: Any, key: Any = None, **kwargs: Any) -> Any:
+        with noise.using(key):
+            return function(*args, **kwargs)
+
+    return keyed
 
 
 def call_for_jax(function: Any, *args: Any) -> Any:
@@ -68,19 +82,19 @@ def call_for_jax(function: Any, *args: Any) -> Any:
     return _call(function.__wrapped__, args, {}, numpy=False)
 
 
-def prepare(function: Any, *args: Any) -> tuple[Any, Arguments, list[SiteTrace]]:
+def prepare(function: Any, *args: Any, **kwargs: Any) -> tuple[Any, Arguments, list[SiteTrace]]:
     """Everything that a call of a `compiled` function needs, without making the call."""
-    return _prepare(function.__wrapped__, args, {})
+    return _prepare(function.__wrapped__, args, kwargs)
 
 
 def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, numpy: bool) -> Any:
-    if scope.is_eager():
+    if is_eager():
         program, arguments, traces = _prepare(function, args, kwargs)
         return program.run(arguments, traces, numpy=numpy)
     if scope.here().retraced:
         program, arguments, traces = _prepare(function, args, kwargs)
         return program.splice(arguments, traces)
-    data = _with_data(function, args)[0]
+    data, kwargs, _ = _with_data(function, args, kwargs)
     with xla.full_precision():
         return function(*(jnp.array(x) if type(x) is np.ndarray else x for x in data), **kwargs)
 
@@ -102,7 +116,7 @@ def _forward(function: Callable[..., Any], model: Any, x: np.ndarray) -> Any:
 def _prepare(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Any, Arguments, list[SiteTrace]]:
-    data, dtype = _with_data(function, args)
+    data, kwargs, dtype = _with_data(function, args, kwargs)
     data.append(kwargs and keywords_for(None, kwargs))
     arguments = Arguments(data)
     traces: list[SiteTrace] = []
@@ -138,7 +152,9 @@ def _prepare(
     return program, arguments, traces
 
 
-def _with_data(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[list[Any], np.dtype]:
+def _with_data(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[list[Any], dict[str, Any], np.dtype]:
     """The arguments with their data in the working dtype, and that dtype."""
     models, data = _roles(*map(type, args))
     for position in models:
@@ -151,7 +167,9 @@ def _with_data(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[lis
         if type(value := args[position]) is not np.ndarray or value.dtype is not dtype:
             names = _positional_names(function)
             converted[position] = as_float(value, dtype, names[min(position, len(names) - 1)], copy=False)
-    return converted, dtype
+    if kwargs and (condition := kwargs.get("condition")) is not None:
+        kwargs = kwargs | {"condition": as_condition(condition, dtype)}
+    return converted, kwargs, dtype
 
 
 @functools.lru_cache(maxsize=1024)

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from .. import scope
+from .. import internals, scope
 from ..inputs.arrays import is_traced
 from ..mutation.graph import Graph
 from .arguments import Arguments
 from .compiled import call_for_jax
 
-Function = Callable[[Any], Sequence[jax.Array]]
+Function = Callable[[Any], Sequence[Any]]
 
 
 class _Request(NamedTuple):
@@ -41,7 +41,7 @@ def derived(function: Function, model: Any, like: Sequence[Any]) -> Sequence[jax
     if results is not None and all(map(operator.is_, map(operator.call, sources), arrays)):
         return results
     if graph.trusted and all(isinstance(array, jax.Array) and not is_traced(array) for array in arrays):
-        with jax.core.eval_context(), scope.entered(scope.Scope(None)):
+        with internals.outside_traces(), scope.entered(scope.Scope(None)):
             results = call_for_jax(function, model)
         graph.memo[function] = list(map(weakref.ref, arrays)), results
         return results

@@ -72,8 +72,8 @@ class Program:
 
         # JAX reads NumPy memory after a call has returned, when the caller may be refilling it. A call that
         # waits for its report has finished by then.
-        self._reports = traced.reports
-        waits = self._reports and outputs.isdisjoint(jaxpr.invars)
+        self._waits = bool(traced.errors) or traced.result is None
+        waits = self._waits and outputs.isdisjoint(jaxpr.invars)
         sizes = {n: arguments.arrays[i].size for n, i in enumerate(self.used) if not _is_owned(slots[i])}
         self._borrowed = [] if waits else list(sizes)
         # JAX would copy large data too, into memory whose page faults take several times longer than NumPy's.
@@ -122,14 +122,14 @@ class Program:
         """
         traced, inputs = self.traced, self._inputs(arguments, traces)
         outputs = self._recycler.run(self.executable, inputs, arguments) if self._recycler else self.executable(*inputs)
-        if self._reports:
+        if self._waits:
             status, *floats = np.asarray(outputs[-1]).tolist()
             if status:
                 raise traced.error(status)
         if traced.changed:
             assign(self._changed(arguments.slots), outputs)
         if traced.result is None:
-            return floats
+            return dict(zip(traced.names, floats, strict=False))
         if numpy and all(type(arguments.arrays[i]) is np.ndarray for i in self._data):
             for index in traced.loose_results:
                 outputs[index] = to_numpy(outputs[index])
@@ -175,7 +175,7 @@ class Uncompiled(NamedTuple):
         hand_out(*changed.values())
         assign([arguments.slots[index] for index in changed], changed.values())
         if type(value) is Floats:
-            return list(map(float, value))
+            return {name: float(number) for name, number in value.items()}
         result = Arguments([value])
         if not numpy or any(type(arguments.arrays[i]) is not np.ndarray for i in arguments.data()):
             return value

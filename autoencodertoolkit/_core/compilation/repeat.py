@@ -27,9 +27,10 @@ class _Carry(NamedTuple):
 
 
 def repeat(
-    function: Callable[..., Any], fixed: Sequence[Any], stacks: Sequence[np.ndarray], count: int, mesh: Any = None
-) -> np.ndarray:
-    """Does `function(*fixed, *batch)` for the first `count` batches of `stacks`, and returns its first results.
+    function: Callable[..., Any], fixed: Sequence[Any], stacks: Sequence[np.ndarray], count: int, mesh: Any = None,
+    keywords: Sequence[str] = (),
+) -> dict[str, np.ndarray]:  # fmt: skip
+    """Does `function(*fixed, *batch)` for the first `count` batches of `stacks`, and returns each result's values.
 
     The noise, the changes to models and the errors are those of as many separate calls: if one fails, the
     models keep what the calls before it did.
@@ -41,17 +42,25 @@ def repeat(
             of that axis is compiled in, and `count` is not.
         count: How many of them to use.
         mesh: The devices over which the last axis of each batch is divided, if any.
+        keywords: The names under which the last so many members of a batch are passed.
     """
-    results: list[Any] = []
+    results: list[dict[str, Any]] = []
     while (done := len(results)) < count:
-        program, arguments, traces = prepare(function, *fixed, *(stack[done] for stack in stacks))
+        batch, n = [stack[done] for stack in stacks], len(stacks) - len(keywords)
+        program, arguments, traces = prepare(
+            function, *fixed, *batch[:n], **dict(zip(keywords, batch[n:], strict=True))
+        )
         if type(program) is not Program or (mesh is None and (traces or len(stacks[0]) == 1)):
-            results.append(program.run(arguments, traces)[0])
+            results.append(program.run(arguments, traces))
             continue
         # A user's plain function must run again before each step.
         batches, steps = ([stack[done : done + 1] for stack in stacks], 1) if traces else (stacks, count)
-        results.extend(_run_loop(program, arguments, traces, batches, steps, mesh))
-    return np.array(results)
+        table = _run_loop(program, arguments, traces, batches, steps, mesh)
+        if not traces:
+            return dict(zip(program.traced.names, table.T, strict=True))
+        results.append(dict(zip(program.traced.names, table[0], strict=True)))
+    names = {name: None for result in results for name in result}
+    return {name: np.array([result.get(name, np.nan) for result in results]) for name in names}
 
 
 def _run_loop(
@@ -62,7 +71,7 @@ def _run_loop(
     late = [None if i in drawn else request.fetch(arguments, traces) for i, request in enumerate(traced.requests)]
     for index, draws in zip(drawn, noise.for_steps([traced.requests[i] for i in drawn], count), strict=True):
         late[index] = np.concatenate([draws, np.zeros((len(stacks[0]) - count, *draws.shape[1:]), draws.dtype)])
-    code, layout = program.executable.code, (tuple(program.used), traced.changed, tuple(drawn), mesh)
+    code, layout = program.executable.code, (tuple(program.used), traced.changed, tuple(drawn), len(traced.names), mesh)
     if (loop := _loops.setdefault(code, {}).get(layout)) is None:
         loop = _loops[code][layout] = bounded_jit(functools.partial(_loop, code.evaluate, *layout), code.jaxpr)
     arrays, extra = arguments.arrays[: -len(stacks)], program.executable.extra_inputs()
@@ -81,18 +90,18 @@ def _run_loop(
 
 def _loop(
     evaluate: Callable[..., Any], used: Sequence[int], changed: Sequence[int], drawn: Sequence[int],
-    mesh: Any, late: list[Any], arrays: list[Any], extra: list[Any], stacks: list[Any], count: Any,
+    width: int, mesh: Any, late: list[Any], arrays: list[Any], extra: list[Any], stacks: list[Any], count: Any,
 ) -> _Carry:  # fmt: skip
     def advance(carry: _Carry) -> _Carry:
         batch = [_constrained(stack[carry.step], _along_last(mesh, stack.ndim - 1)) for stack in stacks]
         current = dict(enumerate([*arrays, *batch])) | dict(zip(changed, carry.changed, strict=True))
         inputs = [value[carry.step] if index in drawn else value for index, value in enumerate(late)]
         outputs = _constrained(evaluate(*inputs, *(current[index] for index in used), *extra), _along_last(mesh, 0))
-        status, result = outputs[-1][:2].astype(carry.results.dtype)
-        return _Carry(carry.step + 1, outputs[: len(changed)], carry.results.at[carry.step].set(result), status)
+        report = outputs[-1].astype(carry.results.dtype)
+        return _Carry(carry.step + 1, outputs[: len(changed)], carry.results.at[carry.step].set(report[1:]), report[0])
 
-    results = jnp.zeros(len(stacks[0]), stacks[0].dtype)
-    start = _Carry(jnp.int32(0), [arrays[i] for i in changed], results, results[0])
+    results = jnp.zeros((len(stacks[0]), width), stacks[0].dtype)
+    start = _Carry(jnp.int32(0), [arrays[i] for i in changed], results, results[0, 0])
     end = jax.lax.while_loop(lambda carry: (carry.step < count) & (carry.status == 0), advance, start)
     return _constrained(end, _along_last(mesh, 0))
 

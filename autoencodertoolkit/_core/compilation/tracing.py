@@ -29,8 +29,8 @@ Request = Any
 """Names a late input. It has its `shape` and `dtype`, and a method `fetch(arguments, traces)` that gives it."""
 
 
-class Floats(tuple[Any, ...]):
-    """Scalars that a compiled call returns as a list of Python floats."""
+class Floats(dict[str, Any]):
+    """Named scalars that a compiled call returns as Python floats."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Traced:
     """A pure function `(constants, late inputs, arrays) -> (new arrays, results, report)`.
 
     The report is all that the host waits for, in one vector: the number of the first check that failed or
-    zero, and then the `Floats`. A function with neither checks nor `Floats` has no report.
+    zero, and then the `Floats` or the reported terms. A function with none of these has no report.
 
     Attributes:
         jaxpr: Its inputs are those three, in that order.
@@ -49,6 +49,7 @@ class Traced:
         loose_results: Which outputs are results that belong to no model.
         result_opaque: The functions in its result.
         errors: What to raise for each check.
+        names: Those of the numbers in its report.
     """
 
     jaxpr: Jaxpr
@@ -60,6 +61,7 @@ class Traced:
     loose_results: list[int]
     result_opaque: list[Any]
     errors: tuple[tuple[type[Exception], str], ...]
+    names: tuple[str, ...]
 
     @property
     def arrays(self) -> Sequence[Var]:
@@ -69,7 +71,7 @@ class Traced:
     @property
     def reports(self) -> bool:
         """Whether its last output is a report."""
-        return bool(self.errors) or self.result is None
+        return bool(self.errors or self.names)
 
     @functools.cached_property
     def builder(self) -> Callable[[Sequence[Any], Sequence[Any]], Any]:
@@ -85,6 +87,7 @@ class Traced:
         """Hands the side effects of a run to the enclosing trace, and returns its result."""
         for index, error in enumerate(self.errors, 1):
             scope.require(outputs[-1][0] != index, *error)
+        scope.report(**{name: outputs[-1][index] for index, name in enumerate(self.names, 1)})
         assign_traced([arguments.slots[index] for index in self.changed], outputs[: len(self.changed)])
         return self.builder(outputs, opaque)
 
@@ -123,10 +126,11 @@ def trace(
                 return _input_p.bind(shape=request.shape, dtype=request.dtype, index=len(requests) - 1)
 
         checks: list[scope.Check] = []
-        allowed = scope.Scope(None, late_input, checks, retraced=recorder is None, recorder=recorder)
+        terms: dict[str, Any] = {}
+        allowed = scope.Scope(None, late_input, checks, terms, retraced=recorder is None, recorder=recorder)
         with scope.entered(allowed), recorder or contextlib.nullcontext():
             value, before, assigned = carried_out(function, rebuild(arrays, late_input), allowed, originals)
-        floats = value if type(value) is Floats else ()
+        floats = value if type(value) is Floats else None
         result = Arguments([None if floats else value])
         position = {id(array): index for index, array in enumerate(arrays)}
         changed = {position[id(before.arrays[index])]: array for index, array in assigned.items()}
@@ -135,7 +139,8 @@ def trace(
         owners = enumerate([*result.slots, *[None] * len(result.numbers)], len(changed))
         found.update(loose_results=[index for index, slot in owners if slot is None])
         found.update(result=None if floats else result.node[2][0])
-        report = [jnp.stack([_status(checks), *floats])] if checks or floats else []
+        found.update(names=tuple(named := floats or terms))
+        report = [jnp.stack([_status(checks), *named.values()])] if checks or named else []
         return [*changed.values(), *result.arrays, *result.numbers, *report]
 
     jaxpr, constants = internals.to_jaxpr(flat, avals, getattr(function, "__name__", "function"))

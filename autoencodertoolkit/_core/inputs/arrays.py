@@ -10,11 +10,10 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array
 
+from ...typing import Data
 from . import checks
 
 F = TypeVar("F", bound=Callable[..., Any])
-Data = Any
-"""A NumPy or JAX array, nested lists, or anything else that NumPy can read."""
 
 
 def is_traced(value: Any) -> bool:
@@ -56,6 +55,18 @@ def as_float(value: Data, dtype: DTypeLike | None = None, argument: str = "x", *
             return jax.numpy.asarray(value, dtype)
         value = numbers(value, argument)
     return np.array(value, dtype, copy=copy or None)
+
+
+def as_condition(value: Data, dtype: DTypeLike, argument: str = "condition") -> Any:
+    """Labels or covariates as an array. Integers and booleans stay so, and floats get the working `dtype`."""
+    if not isinstance(value, jax.Array):
+        value = numbers(value, argument)
+        narrow = jax.dtypes.canonicalize_dtype(value.dtype)
+        if value.dtype.kind in "iu" and narrow != value.dtype:
+            if (value.astype(narrow) != value).any():
+                raise ValueError(f"{argument} must fit {narrow}, got values from {value.min()} to {value.max()}")
+            value = value.astype(narrow)
+    return value if value.dtype.kind in "biu" else as_float(value, dtype, argument, copy=False)
 
 
 def parameter(value: Data, argument: str, dtype: DTypeLike | None = None) -> Array:

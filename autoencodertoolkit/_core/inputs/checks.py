@@ -1,7 +1,5 @@
 """Checks on what users pass. Each error names the argument, what was expected and what came."""
 
-import functools
-import inspect
 from collections.abc import Collection
 from typing import Any
 
@@ -119,19 +117,11 @@ def points(z: Any, argument: str, n_latent: int | None = None) -> None:
         raise ValueError(f"{argument} must have shape ({n_latent or 'latent'}, points), got {z.shape}.{hint}")
 
 
-def known_keywords(function: Any, given: Collection[str], owner: str = "") -> None:
-    """Requires that `function` takes these keywords. Unlike Python's own error, this one lists the choices."""
-    names = _keyword_names(function)
-    if names is not None and (unknown := [name for name in given if name not in names]):
-        owner = owner or function.__qualname__.split(".<locals>.")[-1].split("._")[0]
-        choices = ", ".join(name for name, optional in names.items() if optional) or "none"
-        raise TypeError(f"{owner} got an unexpected keyword argument {unknown[0]!r}: its options are {choices}")
-
-
-@functools.lru_cache(maxsize=1024)
-def _keyword_names(function: Any) -> dict[str, bool] | None:
-    """Whether each keyword has a default, or None if any keyword goes."""
-    parameters = inspect.signature(function).parameters.values()
-    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+def per_sample(condition: Any, n: int) -> Any:
+    """A condition with one entry on its last axis for each of `n` samples, or None."""
+    if condition is None:
         return None
-    return {p.name: p.default is not p.empty for p in parameters}
+    if (shape := jnp.shape(condition))[-1:] not in ((), (1,), (n,)):
+        hint = transpose_hint(shape[::-1], n, "condition")
+        raise ValueError(f"condition must have an entry for each of the {n} samples, got shape {shape}.{hint}")
+    return (np if isinstance(condition, np.ndarray) else jnp).broadcast_to(condition, (*shape[:-1], n))

@@ -2,17 +2,16 @@
 
 import collections
 import functools
+import inspect
 import unicodedata
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
-from .checks import describe, known_keywords
+from ...typing import Options, Record
+from .checks import describe
 
 F = TypeVar("F", bound=Callable[..., Any])
-Record = Any
-"""A named tuple whose fields depend on the call that made it."""
-Options = Mapping[str, Any] | tuple[Any, ...] | None
-"""What stands for a NamedTuple of keywords: a dict or a named tuple."""
+T = TypeVar("T")
 
 _WORDS = {"βo": "beta0", "λ": "lambda_", "lambda": "lambda_"}
 _LETTERS = str.maketrans(
@@ -29,35 +28,40 @@ def ascii_name(name: str) -> str:
 
 def ascii_keys(mapping: Mapping[str, Any]) -> dict[str, Any]:
     """Respells every key, and refuses two spellings of one name."""
-    respelt = {ascii_name(name): value for name, value in mapping.items()}
-    if len(respelt) < len(mapping):
+    named = {ascii_name(name): value for name, value in mapping.items()}
+    if len(named) < len(mapping):
         raise TypeError(f"expected each name in one spelling only, got {list(mapping)}")
-    return respelt
+    return named
+
+
+def respelt(function: Any, kwargs: dict[str, Any], owner: str = "") -> dict[str, Any]:
+    """Keywords in either spelling, as `function` takes them. The error for any other lists those that exist."""
+    kwargs, names = ascii_keys(kwargs), _keyword_names(function)
+    if names is not None and (unknown := [name for name in kwargs if name not in names]):
+        owner = owner or function.__qualname__.split(".<locals>.")[-1].split("._")[0]
+        choices = ", ".join(name for name, optional in names.items() if optional) or "none"
+        raise TypeError(f"{owner} got an unexpected keyword argument {unknown[0]!r}: its options are {choices}")
+    return kwargs
+
+
+@functools.lru_cache(maxsize=1024)
+def _keyword_names(function: Any) -> dict[str, bool] | None:
+    """Whether each keyword is an option, or None if any keyword goes."""
+    parameters = inspect.signature(function).parameters.values()
+    if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        return None
+    has_options = any(p.kind is p.KEYWORD_ONLY for p in parameters)
+    return {p.name: p.kind is p.KEYWORD_ONLY or (p.default is not p.empty and not has_options) for p in parameters}
 
 
 def julia_keywords(function: F) -> F:
     """Lets `function` take its keywords in Julia's spelling too."""
 
     @functools.wraps(function)
-    def respelt(*args: Any, **kwargs: Any) -> Any:
-        known_keywords(function, kwargs := ascii_keys(kwargs))
-        return function(*args, **kwargs)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **respelt(function, kwargs))
 
-    return cast(F, respelt)
-
-
-def options_of(owner: str) -> Callable[[F], F]:
-    """Marks an inner function that users' keywords are passed on to. A misspelt one is blamed on `owner`."""
-
-    def decorate(function: F) -> F:
-        @functools.wraps(function)
-        def checked(*args: Any, **kwargs: Any) -> Any:
-            known_keywords(function, kwargs, owner)
-            return function(*args, **kwargs)
-
-        return cast(F, checked)
-
-    return decorate
+    return cast(F, call)
 
 
 def keywords(options: Options, argument: str) -> dict[str, Any]:
@@ -107,6 +111,13 @@ def _record_type(keys: tuple[str, ...]) -> Any:
     return type("Record", (_Aliases, fields), {"__slots__": (), "_keys": keys})
 
 
+def as_record(declared: type[T]) -> type[T]:
+    """Makes a `NamedTuple` class the type of all records with its fields, so that JAX sees one kind of tree."""
+    cls = _record_type(declared._fields)  # type: ignore[attr-defined]
+    cls.__doc__, cls.__new__.__annotations__ = declared.__doc__, declared.__annotations__
+    return cls
+
+
 def record(**fields: Any) -> Record:
     """The named tuple that stands for a Julia NamedTuple: `record(mu=1).µ == 1`."""
     return record_from(fields)
@@ -116,5 +127,5 @@ def record_from(fields: Options, argument: str = "fields") -> Record:
     """A record from a dict or any named tuple, in either spelling."""
     if isinstance(fields, _Aliases):
         return fields
-    respelt = ascii_keys(keywords(fields, argument))
-    return _record_type(tuple(respelt))(*respelt.values())
+    named = ascii_keys(keywords(fields, argument))
+    return _record_type(tuple(named))(*named.values())

@@ -1,15 +1,16 @@
 """Gradients with respect to models, with the side effects of the forward pass carried out."""
 
+import collections
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax.custom_derivatives import SymbolicZero
-from jaxtyping import Array
 
+from ...typing import Array
 from .. import scope
 from ..compilation.effects import lost_change
+from ..internals import SymbolicZero
 from . import structure
 from .graph import Graph, assign_traced, holders
 
@@ -38,8 +39,10 @@ def value_and_gradient(
         before = [array if active is None else active for active, array in pairs]
         copy = graph.build(before)
         deferred: list[scope.Check] = []
-        copied = Graph.of(copy)
-        allowed = scope.entered(outer, checks=deferred, writable=holders(copied.slots), enclosing=enclosing)
+        copied, terms = Graph.of(copy), collections.OrderedDict[str, Any]()
+        allowed = scope.entered(
+            outer, checks=deferred, terms=terms, writable=holders(copied.slots), enclosing=enclosing
+        )
         with allowed, scope.training(True):
             loss, extra = function(copy)
         after = Graph.of(copy)
@@ -47,11 +50,12 @@ def value_and_gradient(
             raise lost_change(None, structure.difference(copied.structure.node, after.structure.node))
         changed = {i: new for i, new in enumerate(after.arrays()) if new is not before[i]}
         errors.extend(check.error for check in deferred)
-        return loss, (extra, changed, [check.holds for check in deferred])
+        return loss, (extra, changed, terms, [check.holds for check in deferred])
 
     trained = [array if slot.trained else None for slot, array in zip(graph.slots, arrays, strict=True)]
-    (loss, (extra, changed, holds)), gradients = jax.value_and_grad(forward, has_aux=True)(trained)
+    (loss, (extra, changed, terms, holds)), gradients = jax.value_and_grad(forward, has_aux=True)(trained)
     assign_traced([graph.slots[i] for i in changed], list(changed.values()))
+    scope.report(**terms)
     for condition, error in zip(holds, errors, strict=True):
         scope.require(condition, *error)
     return loss, extra, [gradient if index in used else None for index, gradient in enumerate(gradients)]

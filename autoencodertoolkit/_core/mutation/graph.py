@@ -2,7 +2,7 @@
 
 import collections
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,8 +15,9 @@ from .. import scope
 from ..inputs.arrays import is_traced
 from ..user_code import trust
 from . import structure
-from .module import Edits, Module, field_names, fields_of
+from .module import Edits, Module, field_names, fields_of, replacement
 from .structure import ARRAY, CONTAINER, MODULE, OPAQUE, SHARED, VALUE, Node, Structure
+from .ties import Tie
 
 Path = tuple[str | int, ...]
 _HOLDER, _KEY = operator.itemgetter(0), operator.itemgetter(1)
@@ -102,10 +103,6 @@ class Graph:
         """The current arrays. They stay private: use `share` for any that leave the package."""
         return list(map(operator.getitem, self.holders, self.keys))
 
-    def weights(self) -> list[Any]:
-        """The arrays that are trained, shared."""
-        return [array for array, slot in zip(self.share(), self.slots, strict=True) if slot.trained]
-
     def share(self) -> list[Any]:
         """The current arrays, which from now on stay valid for ever."""
         hand_out(*(arrays := self.arrays()))
@@ -152,8 +149,10 @@ class Graph:
             self._watched += fields, *map(vars, trust.untrusted_classes(cls))
             untrusted = tuple(trust.untrusted_members(cls))
         names, recyclable = tuple(name for name in field_names(cls) if name in fields), issubclass(cls, Recyclable)
+        paths = [slot.path] if cls is Tie else [(*slot.path, name) for name in names]
         slots = (
-            Slot(fields, name, (*slot.path, name), slot.trained and name not in fixed, recyclable) for name in names
+            Slot(fields, name, path, slot.trained and name not in fixed, recyclable)
+            for name, path in zip(names, paths, strict=True)
         )
         return MODULE, cls, names, tuple([self._visit(child, seen) for child in slots]), untrusted
 
@@ -204,6 +203,35 @@ def assign_traced(slots: Sequence[Slot], arrays: Iterable[Any]) -> None:
             raise scope.closed_over(dotted(slot.path))
         scope.require_assignable(slot.holder, dotted(slot.path), anywhere=True)
         slot.holder[slot.key] = array
+
+
+def dtype_of(model: Any) -> np.dtype:
+    """The floating-point type in which a model computes."""
+    return Graph.of(model).dtype or np.dtype(np.float32)
+
+
+def arrays_of(model: Any) -> list[Any]:
+    """Each array of a model, once."""
+    return Graph.of(model).share()
+
+
+def weights_of(model: Any) -> list[Any]:
+    """Each trained array of a model, once."""
+    graph = Graph.of(model)
+    return [array for array, slot in zip(graph.share(), graph.slots, strict=True) if slot.trained]
+
+
+def map_arrays(function: Callable[[Any], Any], model: Any) -> Any:
+    """An independent model with `function` applied to each array. Unlike `jax.tree.map`, it keeps what is shared."""
+    graph = Graph.of(model)
+    return graph.build(map(function, graph.share()))
+
+
+def set_arrays(model: Any, arrays: Iterable[Any]) -> None:
+    """Replaces all that `arrays_of` gives, each in its shape, dtype and place, or else changes nothing."""
+    graph = Graph.of(model)
+    triples = zip(graph.slots, graph.arrays(), arrays, strict=True)
+    assign(graph.slots, [replacement(old, new, dotted(slot.path)) for slot, old, new in triples])
 
 
 def holders(slots: Iterable[Slot | None]) -> frozenset[int]:

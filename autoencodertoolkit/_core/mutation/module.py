@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import equinox as eqx
@@ -11,7 +12,6 @@ import numpy as np
 from .. import scope
 from ..inputs.arrays import as_float, beside, is_traced
 from ..inputs.names import ascii_name
-from .printing import format_model
 
 M = TypeVar("M")
 _lookup = object.__getattribute__
@@ -31,11 +31,13 @@ class Module(eqx.Module):
     Attributes:
         untrained: Fields that no optimiser touches, such as running statistics.
         auxiliary: Untrained fields that `Flux.state` leaves out too.
+        optional: Fields that Julia's struct lacks, which `Flux.state` leaves out while they are None.
     """
 
     __slots__ = ("_graph",)  # the cached walk of this module
     untrained: ClassVar[tuple[str, ...]] = ()
     auxiliary: ClassVar[tuple[str, ...]] = ()
+    optional: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, *, init: bool = False, **kwargs: Any) -> None:
         """`class Child(Parent, init=False)` tells type checkers that the constructor is inherited."""
@@ -46,6 +48,8 @@ class Module(eqx.Module):
         return None
 
     def __repr__(self) -> str:
+        from .printing import format_model  # which walks modules
+
         return format_model(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -101,6 +105,25 @@ def field_names(cls: Any) -> tuple[str, ...]:
     return tuple(field.name for field in dataclasses.fields(cls))
 
 
+def entries(node: Any) -> dict[Any, Any] | None:
+    """What a module, tuple, list or dict holds, by name or position, or None for anything else."""
+    if isinstance(node, eqx.Module):
+        fields, optional = vars(node), getattr(type(node), "optional", ())
+        names = (name for name in field_names(type(node)) if name in fields)
+        return {name: fields[name] for name in names if fields[name] is not None or name not in optional}
+    node = node._asdict() if isinstance(node, tuple) and hasattr(node, "_asdict") else node
+    return (
+        dict(node) if isinstance(node, Mapping) else dict(enumerate(node)) if isinstance(node, tuple | list) else None
+    )
+
+
+def walk(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """`node` and everything inside it, each with its path."""
+    yield path, node
+    for key, child in (entries(node) or {}).items():
+        yield from walk(child, (*path, key))
+
+
 def blank(cls: type[M], /, **fields: Any) -> M:
     """A module with the given fields, made without running its constructor."""
     module = object.__new__(cls)
@@ -117,4 +140,5 @@ def replacement(old: jax.Array, value: Any, argument: str) -> jax.Array:
         return new if isinstance(new, jax.Array) else jax.numpy.asarray(new)
     if is_traced(new):
         raise scope.closed_over(argument)
-    return beside(new, old)
+    # The model's own array, which a layer that is made from it cannot mistake for that of its source.
+    return beside(jax.device_put(new, may_alias=False) if new is value else new, old)

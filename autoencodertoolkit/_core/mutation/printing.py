@@ -6,6 +6,8 @@ from typing import Any
 import equinox as eqx
 import jax
 
+from .module import entries
+
 
 def format_model(model: eqx.Module) -> str:
     """Prints a layer on one line and anything larger as a tree. A shared layer counts once."""
@@ -51,7 +53,7 @@ def _untrained(module: eqx.Module) -> tuple[str, ...]:
 
 def _children(module: eqx.Module) -> Iterator[tuple[str, str, Any]]:
     """Each field with its label. A collection of layers is listed layer by layer."""
-    for field, value in vars(module).items():
+    for field, value in (entries(module) or {}).items():
         if isinstance(value, tuple | list) and any(map(callable, value)):
             labels = [f"{name}=" for name in getattr(value, "_fields", ())] or [""] * len(value)
             yield from ((field, label, layer) for label, layer in zip(labels, value, strict=True))

@@ -93,7 +93,7 @@ class CallSite:
         # An exact flow differentiates a decoder twice.
         computation, values = fingerprint.fingerprint(traced.jaxpr, derivatives=2)
         constants = [c if isinstance(c, jax.Array) else np.array(c) for c in traced.constants]
-        key = computation, traced.requests, traced.changed, traced.result, traced.errors
+        key = computation, traced.requests, traced.changed, traced.result, traced.errors, traced.names
         return SiteTrace(traced, key, constants + fingerprint.packed(values), len(values))
 
 
