@@ -29,5 +29,5 @@ def test_links_lead_to_files(page):
 
 
 def test_the_manual_shows_the_model_of_the_example():
-    model = re.search(r"^class IWAE.*?\n\n\n", (ROOT / "docs/examples/iwae.py").read_text("utf-8"), re.M | re.S)[0]
+    model = re.search(r"^@AET.*?\n\n\n", (ROOT / "docs/examples/new_model.py").read_text("utf-8"), re.M | re.S)[0]
     assert model in (ROOT / "docs/architecture.md").read_text("utf-8")

@@ -74,8 +74,6 @@ def test_tutorial_learns_in_25_lines(run):
     assert sum(bool(line) for line in (EXAMPLES / "tutorial.py").read_text("utf-8").splitlines()) <= 25
 
 
-def test_iwae_lies_between_the_elbo_and_the_likelihood(run):
-    script = run("iwae")
-    iwae, x = script["iwae"], script["test"]
-    likelihood = AET.evaluation.log_marginal_likelihood(iwae, x, n_samples=256).mean()
-    assert AET.evaluation.elbo(iwae, x).elbo < -iwae.loss(x) < likelihood
+def test_a_new_model_learns_with_both_of_its_losses(run):
+    metrics = run("new_model")["history"].metrics
+    assert metrics["loglikelihood"][-1] > metrics["loglikelihood"][0] and len(metrics["guess"]) == 5
