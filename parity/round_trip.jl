@@ -4,7 +4,7 @@ import AutoEncoderToolkit as AET
 import Flux, JLD2, LinearAlgebra, Random, StatsBase
 using AutoEncoderToolkit: AEs, VAEs, MMDVAEs, InfoMaxVAEs, HVAEs, RHVAEs, utils, diffgeo
 using Dates, SparseArrays, Test
-using Flux: Chain, Dense, Optimisers, relu, sigmoid, softplus
+using Flux: Chain, Dense, Optimisers, sigmoid, softplus
 
 const NG = diffgeo.NeuralGeodesics
 const FOLDER, SIZES = ARGS[1], (5, 2, [6], Function[tanh])
@@ -24,7 +24,7 @@ rhvae() = RHVAEs.RHVAE(vae(), RHVAEs.MetricChain(SIZES..., identity), rand(Float
 function dense_layers()
     shared = Dense(4 => 4, tanh)
     encoder = Chain(
-        Dense(5 => 4; bias=false), Flux.BatchNorm(4, relu), Flux.Dropout(0.2), Flux.LayerNorm(4, tanh), shared, shared,
+        Dense(5 => 4; bias=false), Flux.BatchNorm(4, tanh), Flux.Dropout(0.2), Flux.LayerNorm(4, tanh), shared, shared,
         Flux.SkipConnection(Flux.Scale(4, tanh), +), Flux.BatchNorm(4; affine=false, track_stats=false),
         Flux.AlphaDropout(0.1),
     )
@@ -48,9 +48,16 @@ function image_layers()
     AET.Encoder(encoder) * AET.Decoder(decoder)
 end
 
+function tied_layers()
+    down, square = Dense(5 => 2, tanh), Dense(2 => 2, tanh)
+    decoder = Chain(Dense(square.weight, square.bias), Dense(transpose(down.weight)))
+    AET.Encoder(Chain(down, square, deepcopy(square))) * AET.Decoder(decoder)
+end
+
 const MODELS = Dict(
     "dense layers" => dense_layers,
     "image layers" => image_layers,
+    "tied layers" => tied_layers,
     "VAE" => vae,
     "Bernoulli" => () -> vae(AET.BernoulliDecoder, sigmoid),
     "Categorical" => () -> vae(AET.CategoricalDecoder, Flux.softmax),
@@ -129,7 +136,7 @@ function check_values()
     @test typeof(encoder) == typeof(fresh) && encoder(grid).σ == fresh(grid).σ ≈ σ
     @test saved["deep"](grid) == grid
     @test saved["exact"]["models"] isa Vector{<:HVAEs.HVAE}
-    @test saved["foreign"] isa NamedTuple{(:data, :latent, :mlp)}
+    @test saved["foreign"] isa NamedTuple{(:encoder, :decoder, :prior)}
     JLD2.save(joinpath(FOLDER, "values back.jld2"), saved)
     @test_logs JLD2.jldopen(file -> file["appended"] = (1, "a"), joinpath(FOLDER, "values.jld2"), "a+")
 end

@@ -5,6 +5,7 @@ Julia's own constructors, and requires the file's model, state and optimiser to 
 takes three steps, which Python's unbroken run must match. So must a further step from the file that Julia saved.
 """
 
+import copy
 import datetime
 import operator
 import shlex
@@ -20,7 +21,7 @@ import scipy.sparse
 
 import autoencodertoolkit as AET
 from autoencodertoolkit import JLD2, Flux, Random, StatsBase
-from autoencodertoolkit.Flux import Chain, Dense, identity, relu, sigmoid, softplus, tanh
+from autoencodertoolkit.Flux import Chain, Dense, identity, sigmoid, softplus, tanh
 from autoencodertoolkit.JLD2 import _table
 
 SIZES = 5, 2, [6], [tanh]
@@ -43,7 +44,7 @@ def split(decoder, last):
 def dense_layers():
     shared = Dense(4, 4, tanh)
     encoder = Chain(
-        Dense(5, 4, bias=False), Flux.BatchNorm(4, relu), Flux.Dropout(0.2), Flux.LayerNorm(4, tanh), shared, shared,
+        Dense(5, 4, bias=False), Flux.BatchNorm(4, tanh), Flux.Dropout(0.2), Flux.LayerNorm(4, tanh), shared, shared,
         Flux.SkipConnection(Flux.Scale(4, tanh), operator.add), Flux.BatchNorm(4, affine=False, track_stats=False),
         Flux.AlphaDropout(0.1),
     )  # fmt: skip
@@ -69,6 +70,12 @@ def image_layers():
     return AET.Encoder(encoder) * AET.Decoder(decoder)
 
 
+def tied_layers():
+    down, square = Dense(5, 2, tanh), Dense(2, 2, tanh)
+    decoder = Chain(Dense(square.weight, square.bias), Dense(Flux.transpose(down.weight)))
+    return AET.Encoder(Chain(down, square, copy.copy(square))) * AET.Decoder(decoder)
+
+
 def rhvae():
     parts = vae(), AET.RHVAEs.MetricChain(*SIZES, identity), Random.rand(np.float32, 5, 4)
     return AET.RHVAEs.RHVAE(*parts, 0.8, 0.01, exact_dynamics=False)
@@ -77,6 +84,7 @@ def rhvae():
 MODELS = {
     "dense layers": dense_layers,
     "image layers": image_layers,
+    "tied layers": tied_layers,
     "VAE": vae,
     "Bernoulli": lambda: vae(AET.BernoulliDecoder, sigmoid),
     "Categorical": lambda: vae(AET.CategoricalDecoder, Flux.softmax),
@@ -148,7 +156,7 @@ def plain_values():
         "grid": grid,
         "deep": Chain([Dense(np.eye(3)) for _ in range(12)]),
         "exact": {"models": [AET.HVAEs.HVAE(vae()), AET.HVAEs.HVAE(vae(), exact_dynamics=False)]},
-        "foreign": AET.InfoMaxVAEs.MutualInfoChain(Flux.Scale(2), Dense(2, 2), Chain(Dense(4, 1))),
+        "foreign": AET.VAE(vae().encoder, vae().decoder, prior=AET.priors.Normal(np.zeros(2), np.ones(2))),
     }
 
 

@@ -40,6 +40,7 @@ class Describer:
 
     def __init__(self) -> None:
         self._known: dict[int, tuple[Any, str, Any]] = {}  # Keeps each object alive, so that its `id` is unique.
+        self._copies: dict[int, dict[int, jax.Array]] = {}
 
     def describe(self, value: Any, path: str) -> Any:
         """Julia's value for the one at `path`.
@@ -61,6 +62,17 @@ class Describer:
 
     def _fields(self, fields: Mapping[str, Any], path: str) -> dict[str, Any]:
         return {name: self.describe(value, f"{path}/{name}") for name, value in fields.items()}
+
+    def _unshared(self, fields: Mapping[str, Any], module: Any) -> dict[str, Any]:
+        """Two modules may hold one JAX array and still be independent. Julia would tie them, so one gets a copy."""
+        fields = dict(fields)
+        for name, held in fields.items():
+            if isinstance(held, jax.Array):
+                copies = self._copies.setdefault(id(held), {id(module): held})
+                if id(module) not in copies:
+                    copies[id(module)] = held.copy()
+                fields[name] = copies[id(module)]
+        return fields
 
     def _items(self, items: Any, path: str) -> list[Any]:
         return list(self._fields(numbered(items), path).values())
@@ -109,7 +121,7 @@ class Describer:
         if name := _table.name_of(value):
             if name in _table.FUNCTIONS:
                 return _models.function(name)
-            return _models.struct(name, value, lambda fields: self._fields(fields, path))
+            return _models.struct(name, value, lambda fields: self._fields(self._unshared(fields, value), path))
         if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value) and value.ndim == 2:
             return self._sparse(value, path)
         what = getattr(value, "__qualname__", None) or f"of type {type(value).__qualname__}"

@@ -54,6 +54,7 @@ def read(
             return {key: value for key, value in found.items() if key != _dynamics.ENTRY or key == folder}
 
         found = [entries(key.strip("/")) for key in keys or ("",)]
+        rebuilder.tie()
     if not keys:
         return _guarded(found[0])
     values = tuple(_nested(part, key.strip("/")) for part, key in zip(found, keys, strict=True))

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from .. import Flux
+from .._core.mutation.ties import Tie, Transpose
 from ..Flux.Optimisers.rules import AdamWRule
 from ..Flux.outline import children
 from . import _table
@@ -33,6 +34,11 @@ def function(name: str) -> Any:
 def struct(name: str, value: Any, describe: Callable[[Mapping[str, Any]], dict[str, Any]]) -> Any:
     """Julia's value for an instance of the class `name`. `describe` gives those of its fields."""
     ours = group(name, describe(vars(value)))
+    if isinstance(value, Tie):  # Each layer refers to the one dataset, which is how Julia ties an array.
+        return Noted(ours.fields["value"], name)
+    if isinstance(value, Transpose):
+        parent = type_of(ours.fields["parent"])
+        return Noted(Struct(julia_type("LinearAlgebra.Transpose", parent.parameters[0], parent), ours.fields), ours)
     if isinstance(value, AdamWRule):
         return Noted(describe({"rule": value.as_chain()})["rule"], ours)
     if not _has_struct(value, name):
@@ -48,7 +54,7 @@ def _has_struct(value: Any, name: str | None) -> bool:
     """Whether Julia has a type for it and for all its parts."""
     if name is None:
         return all(_has_struct(child, _table.name_of(child)) for child in (children(value) or {}).values())
-    if name in _table.FUNCTIONS or isinstance(value, AdamWRule):
+    if name in _table.FUNCTIONS or isinstance(value, AdamWRule | Tie | Transpose):
         return True
     if name not in LAYOUTS:
         return False

@@ -10,6 +10,7 @@ import numpy as np
 
 from .._core.inputs.names import ascii_keys, ascii_name
 from .._core.mutation.module import Module, blank, fields_of
+from .._core.mutation.ties import Tieable, Transpose, tie_shared
 from ..Flux.Optimisers.state import Leaf, OptimiserState
 from ..RHVAEs import RHVAE
 from ..RHVAEs.storage import checksum
@@ -31,6 +32,7 @@ class Rebuilder:
         self._values: dict[int, tuple[Any, Any]] = {}
         self._parameters: dict[int, tuple[np.ndarray, jax.Array]] = {}
         self._layers: dict[Hashable, Module] = {}
+        self._transposes: dict[int, Transpose] = {}
         self._cycles: list[tuple[Cycle, _unknown.BackReference]] = []
         self._has_leaves = self._from_julia = False
 
@@ -42,6 +44,10 @@ class Rebuilder:
             cycle, reference = self._cycles.pop()
             reference.target = self._value(cycle.target())
         return _with_optimisers(value) if self._has_leaves and from_julia else value
+
+    def tie(self) -> None:
+        """Ties the layers that share an array in Julia, across all the entries so far."""
+        tie_shared(list(self._layers.values()))
 
     def _value(self, stored: Any) -> Any:
         if isinstance(stored, Type):
@@ -76,6 +82,8 @@ class Rebuilder:
         if name in _table.CLASSES:
             if name == "Flux.LayerNorm" and self._from_julia and not struct.for_python:
                 fields["flux"] = self._flux()
+            if issubclass(_table.CLASSES[name], Tieable):
+                fields |= {field: self._transpose(held) for field, held in stored.items() if _is_transpose(held)}
             if not (wrong := _mismatch(name, tuple(fields))):
                 return self._instance(_table.CLASSES[name], ascii_keys(fields))
             if struct.for_python:
@@ -83,6 +91,11 @@ class Rebuilder:
         if struct.for_python:
             raise JLD2Error(f"it holds a {name}, which has no counterpart here. Upgrade autoencodertoolkit")
         return self._unknown(struct.type, fields)
+
+    def _transpose(self, stored: Struct) -> Transpose:
+        """A weight that is a view of a matrix stays one, as its state and its optimiser have it."""
+        parent = self._field(self._value(stored.fields["parent"]))
+        return self._transposes.setdefault(id(parent), Transpose(parent))
 
     def _unknown(self, kind: Type, fields: dict[str, Any]) -> Any:
         name = _julia.function_name(kind)
@@ -103,7 +116,7 @@ class Rebuilder:
         module = blank(cls, **fields)
         if isinstance(module, RHVAE) and fields["given_for"] is dataclasses.MISSING:
             fields_of(module)["given_for"] = checksum(module)
-        if self._from_julia and any(isinstance(value, jax.Array) for value in fields.values()):
+        if self._from_julia and any(isinstance(value, jax.Array | Transpose) for value in fields.values()):
             # Julia stores a copy of a layer wherever it is used. Only its arrays show that it is one layer.
             key = cls, *(v if isinstance(v, int | float | str) else _identity(v) for v in fields.values())
             return self._layers.setdefault(key, module)
@@ -121,6 +134,11 @@ class Rebuilder:
         if type(value) is tuple or (type(value) is list and self._from_julia):
             return tuple(map(self._field, value))
         return value
+
+
+def _is_transpose(stored: Any) -> bool:
+    names = "LinearAlgebra.Transpose", "LinearAlgebra.Adjoint"
+    return isinstance(stored, Struct) and stored.type.name in names and np.ndim(stored.fields["parent"]) == 2
 
 
 def _identity(value: Any) -> Hashable:

@@ -1,5 +1,6 @@
 """What the tests of files share. Run as a script, it writes the saved file of a new format version."""
 
+import copy
 from pathlib import Path
 
 import jax
@@ -53,6 +54,14 @@ def families():
         "rhvae": AET.RHVAEs.RHVAE(vae(), metric, Random.randn(3, 4), 0.8, 0.01),
         "geodesic": AET.diffgeo.NeuralGeodesics.NeuralGeodesic(net(1, 2), [0, 0], [1, 2]),
     }
+
+
+def tied():
+    """The second and third layers are tied to the first, and the last only starts with its values."""
+    first = Flux.Dense([[1, 2], [3, 4]], False)
+    return Flux.Chain(
+        first, Flux.Dense(first.weight, False, Flux.relu), Flux.Dense(Flux.transpose(first.weight)), copy.copy(first)
+    )
 
 
 def outputs(models, x):

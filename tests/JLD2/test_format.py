@@ -14,7 +14,7 @@ from autoencodertoolkit.JLD2._format import Struct, Type, short_name
 from autoencodertoolkit.JLD2._hdf5.checksums import lookup3
 from autoencodertoolkit.JLD2._hdf5.parsing import File
 from autoencodertoolkit.JLD2._reader import Reader
-from tests.JLD2.helpers import DATA, RECORDED, assert_same, families
+from tests.JLD2.helpers import DATA, RECORDED, assert_same, families, tied
 
 
 @pytest.fixture
@@ -100,6 +100,25 @@ def test_exact_dynamics_travel_beside_the_struct(path):
     assert list(JLD2.load(path)) == ["model"]
     back = JLD2.load(DATA / "through_julia.jld2")
     assert {name: model.exact_dynamics for name, model in back["models"].items()} == {"exact": True, "julias": False}
+
+
+def test_ties_travel_both_ways(path):
+    JLD2.jldsave(path, tied=tied())
+    assert in_julia(path, "tied") == in_julia(DATA / "through_julia.jld2", "tied")
+    for source in path, DATA / "through_julia.jld2":
+        model = JLD2.load(source, "tied")
+        model[0].weight = [[5, 6], [7, 8]]
+        assert [layer.weight[0].tolist() for layer in model] == [[5, 6], [5, 6], [5, 7], [1, 2]]
+
+
+def test_a_vae_is_julias_unless_it_has_a_prior(path):
+    plain = families()["vae"]
+    own = AET.VAE(plain.encoder, plain.decoder, prior=AET.priors.Normal(np.zeros(2), np.ones(2)))
+    JLD2.jldsave(path, plain=plain, own=AET.HVAEs.HVAE(own))
+    assert in_julia(path, "plain")[0][0] == "AutoEncoderToolkit.VAEs.VAE"
+    (name, *_), fields = in_julia(path, "own")
+    assert (name, list(fields["vae"][1])) == ("Core.NamedTuple", ["encoder", "decoder", "prior"])
+    assert_same(JLD2.load(path, "own"), AET.HVAEs.HVAE(own))
 
 
 def test_hdf5s_own_library_reads_every_object(path):

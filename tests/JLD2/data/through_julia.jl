@@ -1,6 +1,7 @@
 # Writes through_julia.jld2: what Julia saves after it has loaded a file of ours. Make that file with
 #   vae = tests.JLD2.helpers.families()["vae"]
-#   JLD2.jldsave("ours.jld2", models={"exact": HVAE(vae), "julias": HVAE(vae, exact_dynamics=False)})
+#   models = {"exact": HVAE(vae), "julias": HVAE(vae, exact_dynamics=False)}
+#   JLD2.jldsave("ours.jld2", models=models, tied=tests.JLD2.helpers.tied())
 
 import AutoEncoderToolkit, JLD2
 
