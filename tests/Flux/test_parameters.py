@@ -60,6 +60,15 @@ def test_fmap_keeps_sharing_and_centroids_and_takes_several_models():
         Flux.fmap(np.add, model, Dense(6, 6))
 
 
+def test_a_tied_array_counts_once_and_stays_tied():
+    down = Dense(6, 2, bias=False)
+    model = Chain(Dense(Flux.transpose(down.weight), False), down)
+    flat, re = Flux.destructure(model)
+    assert len(flat) == 12
+    for doubled in (re(2 * flat), Flux.fmap(jnp.add, model, model), Flux.fmap(jnp.add, model, Flux.state(model))):
+        assert_same((doubled[0].weight.T, Flux.trainables(doubled)), (2 * down.weight, [2 * down.weight]))
+
+
 def test_fmap_replaces_what_exclude_picks():
     model = Flux.fmap(lambda d: Dense(2 * d.weight), before := shared(), exclude=lambda x: isinstance(x, Dense))
     assert model[0] is model[2] and model[0].sigma is Flux.identity

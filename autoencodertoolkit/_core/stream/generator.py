@@ -80,7 +80,7 @@ class Stream:
                 blocks, log = self._words.fill(8 * count), _LOGARITHMS[self.julia]
                 return _filled(shape, dtype, (ziggurat.in_bulk(block, self._words, log) for block in blocks))
             if len(block := self._some_normals(count)) == count:  # as in nearly every training step
-                return block.reshape(shape[::-1]).T.astype(dtype, "C")
+                return block.astype(dtype).reshape(shape[::-1]).T.copy()
             return _filled(shape, dtype, self._further_normals(block, count))
 
     def _further_normals(self, block: np.ndarray, count: int) -> Iterator[np.ndarray]:
