@@ -20,6 +20,7 @@ from . import (
     plots,
     priors,
     results,
+    tabular,
     utils,
 )
 from ._core.inputs.absent import explaining
@@ -62,6 +63,7 @@ from .encoders import (
 from .fitting import History, fit
 from .InfoMaxVAEs import InfoMaxVAE
 from .layers import ActivationOverDims, Flatten, Reshape
+from .tabular import MixedDecoder, NegativeBinomialDecoder, PoissonDecoder
 from .training import (
     AbstractAutoEncoder,
     AbstractDeterministicAutoEncoder,
@@ -114,8 +116,11 @@ __all__ = [
     "JointGaussianLogDecoder",
     "JointGaussianLogEncoder",
     "MMDVAEs",
+    "MixedDecoder",
     "Module",
+    "NegativeBinomialDecoder",
     "Objective",
+    "PoissonDecoder",
     "RHVAEs",
     "Random",
     "Reshape",
@@ -144,6 +149,7 @@ __all__ = [
     "results",
     "sample",
     "spherical_logprior",
+    "tabular",
     "train_",
     "utils",
 ]  # fmt: skip

@@ -9,7 +9,7 @@ import abc
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, Never, overload
+from typing import Any, ClassVar, Never, overload
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,7 +35,13 @@ from .utils._gaussian import log_density, log_spread, per_sample
 
 
 class AbstractDecoder(Module):
-    """Maps the latent space to data."""
+    """Maps the latent space to data.
+
+    Attributes:
+        skips_missing: Whether its likelihood or error leaves out the cells that are NaN. `evaluation` then takes them.
+    """
+
+    skips_missing: ClassVar[bool] = False
 
     @abc.abstractmethod
     def __call__(self, z: Latent) -> Any:

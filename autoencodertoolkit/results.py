@@ -43,6 +43,30 @@ class Probabilities(NamedTuple):
 
 
 @as_record
+class Rate(NamedTuple):
+    """The mean of each count."""
+
+    rate: Array
+
+
+@as_record
+class Mixed(NamedTuple):
+    """The mean of each feature of a table, and the network's output, from which that follows."""
+
+    mean: Array
+    linear: Array
+
+
+@as_record
+class Widened(NamedTuple):
+    """The Gaussian of µ + σ ⊙ Tε, with log σ and the upper triangular T."""
+
+    mu: Array
+    logsigma: Array
+    widening: Array
+
+
+@as_record
 class Reconstruction(NamedTuple):
     """An AE's forward pass."""
 

@@ -82,6 +82,12 @@ CLASSES: dict[str, type] = {
     # Classes that Julia lacks go by their module and name here, such as "priors.Mixture".
     "ties.Tie": Tie,
     "ties.Transpose": Transpose,
+    "tabular.Fill": AET.tabular.Fill,
+    "tabular.MeanDecoder": AET.tabular.MeanDecoder,
+    "tabular.MixedDecoder": AET.tabular.MixedDecoder,
+    "tabular.NegativeBinomialDecoder": AET.tabular.NegativeBinomialDecoder,
+    "tabular.PoissonDecoder": AET.tabular.PoissonDecoder,
+    "tabular.TableEncoder": AET.tabular.TableEncoder,
     "priors.Normal": AET.priors.Normal,
     "priors.Mixture": AET.priors.Mixture,
     "models.CAE": AET.models.CAE,
