@@ -9,15 +9,24 @@ import jax
 
 from .._core.mutation.module import Module, fields_of
 
-handed_out: "weakref.WeakValueDictionary[int, jax.Array]" = weakref.WeakValueDictionary()
-"""By `id`. A count of references is not enough, as `jax.device_put` makes another array on the same memory."""
+
+class Marks(dict[int, Any]):
+    """The ids of some living arrays. A `WeakValueDictionary` cleans up in Python code, which swallows a Ctrl-C."""
+
+    def add(self, array: Any) -> None:
+        if (key := id(array)) not in self:
+            self[key] = weakref.ref(array, functools.partial(self.pop, key))
+
+
+handed_out = Marks()
+"""A count of references is not enough, as `jax.device_put` makes another array on the same memory."""
 
 
 def hand_out(*values: Any) -> None:
     """Notes that someone else may now hold these arrays."""
     for value in values:
         if _is_concrete(value.__class__):
-            handed_out[id(value)] = value
+            handed_out.add(value)
 
 
 @functools.lru_cache(maxsize=1024)

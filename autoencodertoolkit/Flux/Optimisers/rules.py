@@ -6,7 +6,7 @@ tracks the products βᵗ where optax counts steps, and several members place ϵ
 """
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, dataclass_transform
 
 import equinox as eqx
 import jax
@@ -43,6 +43,7 @@ else:
     _ModuleMeta = type(Bookkeeping)
 
 
+@dataclass_transform(field_specifiers=(eqx.field,))
 class _RuleType(_ModuleMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         kwargs = {"centred" if name == "centered" else name: value for name, value in kwargs.items()}

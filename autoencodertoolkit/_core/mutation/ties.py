@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 
-from ..._cpu.ownership import Recyclable
+from ..._cpu.ownership import Marks, Recyclable
 from .. import scope
 from ..inputs import checks
 from .module import Edits, Module, blank, fields_of, replacement, walk
 
 _read: "weakref.WeakValueDictionary[int, Tieable]" = weakref.WeakValueDictionary()
 """The layers that have given out an array, the latest last."""
-_snapshots: "weakref.WeakValueDictionary[int, jax.Array]" = weakref.WeakValueDictionary()
+_snapshots = Marks()
 
 
 class Tie(Recyclable):
@@ -55,7 +55,7 @@ class Tieable(Recyclable):
 def for_snapshot(array: Any) -> Any:
     """Notes that a `Flux.state` holds this array, so that a layer which is made from it is tied to nothing."""
     if isinstance(array, jax.Array) and scope.is_eager():
-        _snapshots[id(array)] = array
+        _snapshots.add(array)
     return array
 
 
