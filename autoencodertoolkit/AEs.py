@@ -2,14 +2,16 @@
 
 from typing import Literal, overload
 
+import jax.numpy as jnp
+
 from ._core.compilation.compiled import compiled
 from ._core.inputs import checks
+from ._core.scope import report
 from .decoders import AbstractDeterministicDecoder, networks_in
 from .encoders import AbstractDeterministicEncoder, compose
-from .Flux.Losses import mse
 from .results import AEOutputs, Reconstruction
 from .training import AbstractDeterministicAutoEncoder, penalty, target, trainer
-from .typing import Condition, Options, Penalty, Samples, Scalar
+from .typing import Array, Condition, Options, Penalty, Samples, Scalar
 
 __getattr__ = networks_in(__name__)
 __all__ = ["AE", "AbstractAEVariant", "mse_loss", "train_"]
@@ -43,9 +45,8 @@ def mse_loss(
     if reg_function is not None and regularization is not None:
         raise TypeError("expected reg_function or regularization, which mean the same, got both")
     x_out, outputs = target(x_in, x_out), ae(x_in, latent=True, condition=condition)
-    checks.same_shape(**{"the reconstruction": outputs.decoder, "x_out": x_out})
     reg_function = regularization if reg_function is None else reg_function
-    return mse(outputs.decoder, x_out) + penalty(outputs, reg_function, reg_kwargs, reg_strength)
+    return jnp.mean(ae.decoder.error(x_out, outputs.decoder)) + penalty(outputs, reg_function, reg_kwargs, reg_strength)
 
 
 class AE(AbstractDeterministicAutoEncoder):
@@ -87,6 +88,12 @@ class AbstractAEVariant(AbstractDeterministicAutoEncoder):
     def __call__(self, x: Samples, *, latent: bool = False, condition: Condition = None) -> AEOutputs:
         """The forward pass of its AE."""
         return self.ae(x, latent=latent, condition=condition)
+
+    def error(self, z: Array, x_in: Samples, x_out: Samples | None, condition: Condition) -> Scalar:
+        """⟨‖x - x̂‖²⟩ for the codes `z` of `x_in`, which it reports as `error`."""
+        errors = self.ae.decoder.error(target(x_in, x_out), self.decode(z, condition))
+        report(error=(error := errors.sum() / (z.shape[-1] if z.ndim > 1 else 1)))
+        return error
 
 
 train_ = trainer(AE)

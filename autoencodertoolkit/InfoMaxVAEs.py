@@ -17,7 +17,7 @@ from ._core.scope import report
 from ._core.stream.generator import Stream
 from .decoders import decoder_loglikelihood, networks_in
 from .Flux.layers.activations import Activation
-from .Flux.layers.containers import Chain, Layer, vcat
+from .Flux.layers.containers import AnyLayer, Chain, Layer, vcat
 from .Flux.layers.dense import Dense
 from .Flux.layers.initialisers import Initialiser, glorot_uniform
 from .Flux.Optimisers.state import OptimiserState
@@ -25,7 +25,7 @@ from .layers import Flatten
 from .layers.networks import Network, check_sizes, stack, with_head
 from .results import InfoMaxOutputs, P, Q
 from .training import Objective, penalty, target
-from .training.step import tasks_of, train
+from .training.step import chosen, train
 from .typing import (
     Array,
     Condition,
@@ -57,9 +57,9 @@ __all__ = [
 class MutualInfoChain(Network):
     """The critic g(x, z) = mlp([data(x); latent(z)])."""
 
-    data: Layer
-    latent: Layer
-    mlp: Layer
+    data: AnyLayer
+    latent: AnyLayer
+    mlp: AnyLayer
 
     @overload
     def __init__(
@@ -249,7 +249,7 @@ def train_(
     of_vae = infomaxloss_function, keywords(infomaxloss_kwargs, "infomaxloss_kwargs")
     of_critic = miloss_function, keywords(miloss_kwargs, "miloss_kwargs")
     args = x, opt, opt_after_target
-    return train(infomaxvae, args, tasks_of(infomaxvae, of_vae, of_critic), condition, verbose, loss_return, key)
+    return train(infomaxvae, args, chosen(infomaxvae, of_vae, of_critic), condition, verbose, loss_return, key)
 
 
 def _seeded_order(n: int, seed: int) -> Any:

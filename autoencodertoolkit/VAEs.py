@@ -35,7 +35,7 @@ from .typing import (
 )
 
 __getattr__ = networks_in(__name__)
-__all__ = ["VAE", "AbstractVAEVariant", "Terms", "elbo_terms", "log_weights", "loss", "reparameterize", "train_"]
+__all__ = ["VAE", "AbstractVAEVariant", "Draws", "Terms", "draws", "elbo_terms", "loss", "reparameterize", "train_"]
 
 E = TypeVar("E", bound=AbstractVariationalEncoder, covariant=True)
 D = TypeVar("D", bound=AbstractVariationalDecoder, covariant=True)
@@ -112,6 +112,7 @@ def elbo_terms(
     checks.instance(vae, VAE, "vae")
     checks.function(reconstruction_loglikelihood, "reconstruction_loglikelihood")
     x_out, encoder, posterior = target(x_in, x_out), vae.encoder, vae.encode(x_in, condition)
+    check_prior(vae.prior, encoder)
     kl: Array | None
     if kl_divergence is not None:
         checks.function(kl_divergence, "kl_divergence")
@@ -127,13 +128,28 @@ def elbo_terms(
     return Terms(reconstruction_loglikelihood(x_out, z, vae.decoder, outputs.decoder), kl, outputs)
 
 
-@compiled
-def log_weights(
-    vae: "VAE[Any, Any]", x_in: Samples, x_out: Samples | None = None, *, k: int, condition: Condition = None,
-    key: Key = None,
-) -> Float[Array, "k *batch"]:  # fmt: skip
-    """The importance weights log p(x|z) + log p(z) - log q(z|x), for `k` draws of z for each sample."""
-    checks.instance(vae, VAE, "vae")
+class Draws(NamedTuple):
+    """k draws of z for each sample, side by side: column i · batch + n holds draw i of sample n.
+
+    Attributes:
+        log_q: log q(z|x).
+        x: The target of each column. So `condition` is its condition.
+    """
+
+    z: Latent
+    log_q: PerSample
+    x: Samples
+    condition: Condition
+
+    def log_weights(self, vae: "VAE[Any, Any]") -> PerSample:
+        """The importance weights log p(x|z) + log p(z) - log q(z|x)."""
+        loglikelihood = vae.decoder.loglikelihood(self.x, self.z, vae.decode(self.z, self.condition))
+        return loglikelihood + logprior(vae.prior, self.z) - self.log_q
+
+
+def draws(vae: "VAE[Any, Any]", x_in: Samples, x_out: Samples | None, k: int, condition: Condition) -> Draws:
+    """Inside a loss, `k` draws from the posterior of each sample."""
+    check_prior(vae.prior, vae.encoder)
     x_out, posterior = target(x_in, x_out), vae.encode(x_in, condition)
     batch = posterior[0].shape[1:]
     if condition is not None and batch:
@@ -144,8 +160,7 @@ def log_weights(
 
     x_out, posterior, condition = jax.tree.map(repeated, (x_out, posterior, condition))
     z, log_q = vae.encoder.sample_and_logposterior(posterior)
-    log_p = vae.decoder.loglikelihood(x_out, z, vae.decode(z, condition)) + logprior(vae.prior, z)
-    return (log_p - log_q).reshape(k, *batch)
+    return Draws(z, log_q, x_out, condition)
 
 
 @compiled
@@ -175,7 +190,7 @@ def loss(
         beta: The weight of the KL divergence.
         free_bits: The nats that each latent dimension has for free: its mean KL counts as at least so much (Kingma
             et al. 2016). A KL that is no sum over the dimensions has one floor, as high as all of theirs.
-        capacity: A target C for the KL, which then enters as β|⟨KL⟩ - C| (Burgess et al. 2018).
+        capacity: A target C for the KL, which then enters as β⟨|KL - C|⟩ (Burgess et al. 2018).
         reconstruction_loglikelihood: Called as `f(x, z, decoder, decoder_output)`, with one value a sample.
         kl_divergence: Called as `f(encoder, encoder_output)`, in place of the divergence from the model's prior.
         reg_function: A penalty on the outputs of `vae(x_in, latent=True)`.
@@ -195,7 +210,8 @@ def loss(
         kl = jnp.maximum(rows, free_bits * len(terms.outputs.z) / len(rows)).sum()
     if capacity is not None:
         checks.numbers(capacity=capacity)
-        kl = jnp.abs(kl - capacity)
+        checks.instance(free_bits, type(None), "free_bits", "None beside a capacity, which also sets the KL")
+        kl = jnp.abs(terms.kl.sum(0) - capacity).mean()
     return -loglikelihood + beta * kl + penalty(terms.outputs, reg_function, reg_kwargs, reg_strength)
 
 
@@ -219,7 +235,7 @@ class VAE(AbstractVariationalAutoEncoder, Generic[E, D]):
         checks.instance(
             self.decoder, AbstractVariationalDecoder, "a VAE's decoder", "variational, such as SimpleGaussianDecoder"
         )
-        check_prior(self.prior)
+        check_prior(self.prior, self.encoder)
 
     @overload
     def __call__(

@@ -25,12 +25,12 @@ from ._core.mutation.module import Module
 from .encoders import sample_of
 from .Flux import Losses
 from .Flux.layers.activations import Activation, identity
-from .Flux.layers.containers import Chain, Layer
+from .Flux.layers.containers import AnyLayer, Chain, Layer
 from .Flux.layers.initialisers import Initialiser, glorot_uniform
 from .layers import ActivationOverDims, Reshape
 from .layers.networks import Network, check_sizes, ends_first, stack, with_head, with_two_heads
 from .results import Gaussian, LogGaussian, Mean, Probabilities
-from .typing import Array, Data, Latent, Options, PerSample, Record
+from .typing import Array, Data, Latent, Options, PerSample, Record, Samples
 from .utils._gaussian import log_density, log_spread, per_sample
 
 
@@ -53,6 +53,11 @@ class AbstractDecoder(Module):
 
 class AbstractDeterministicDecoder(AbstractDecoder):
     """A decoder that returns a reconstruction."""
+
+    def error(self, x: Samples, reconstruction: Samples) -> Array:
+        """What the losses add up or average: the squared error of each element."""
+        checks.same_shape(**{"the reconstruction": reconstruction, "x_out": x})
+        return jnp.square(reconstruction - x)
 
 
 class AbstractVariationalDecoder(AbstractDecoder):
@@ -91,7 +96,7 @@ class AbstractGaussianLinearDecoder(AbstractGaussianDecoder):
 class _ChainDecoder(Network):
     """A decoder that is one chain."""
 
-    decoder: Layer
+    decoder: AnyLayer
 
     @overload
     def __init__(
@@ -196,9 +201,9 @@ class CategoricalDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
 class JointGaussianLogDecoder(Network, AbstractGaussianLogDecoder):
     """A shared trunk with heads for µ and log σ."""
 
-    decoder: Layer
-    mu: Layer
-    logsigma: Layer
+    decoder: AnyLayer
+    mu: AnyLayer
+    logsigma: AnyLayer
 
     @overload
     def __init__(
@@ -225,9 +230,9 @@ class JointGaussianLogDecoder(Network, AbstractGaussianLogDecoder):
 class JointGaussianDecoder(Network, AbstractGaussianLinearDecoder):
     """A shared trunk with heads for µ and σ."""
 
-    decoder: Layer
-    mu: Layer
-    sigma: Layer
+    decoder: AnyLayer
+    mu: AnyLayer
+    sigma: AnyLayer
 
     @overload
     def __init__(
@@ -254,8 +259,8 @@ class JointGaussianDecoder(Network, AbstractGaussianLinearDecoder):
 class SplitGaussianLogDecoder(Network, AbstractGaussianLogDecoder):
     """Two networks, for µ and for log σ."""
 
-    mu: Layer
-    logsigma: Layer
+    mu: AnyLayer
+    logsigma: AnyLayer
 
     @overload
     def __init__(
@@ -283,8 +288,8 @@ class SplitGaussianLogDecoder(Network, AbstractGaussianLogDecoder):
 class SplitGaussianDecoder(Network, AbstractGaussianLinearDecoder):
     """Two networks, for µ and for σ."""
 
-    mu: Layer
-    sigma: Layer
+    mu: AnyLayer
+    sigma: AnyLayer
 
     @overload
     def __init__(

@@ -22,7 +22,7 @@ from ._core.inputs.forms import call_forms
 from ._core.inputs.names import record_from
 from ._core.mutation.module import Module
 from .Flux.layers.activations import Activation
-from .Flux.layers.containers import Layer
+from .Flux.layers.containers import AnyLayer, Layer
 from .Flux.layers.initialisers import Initialiser, glorot_uniform
 from .layers.networks import Network, check_sizes, stack, with_head, with_two_heads
 from .results import Gaussian, LogGaussian
@@ -67,6 +67,11 @@ class AbstractDeterministicEncoder(AbstractEncoder):
 
 class AbstractVariationalEncoder(AbstractEncoder):
     """An encoder that returns the parameters of a distribution q(z|x), as a named tuple."""
+
+    @property
+    def support(self) -> str:
+        """The space on which q(z|x) has a density: "real", or the name of another, such as "sphere"."""
+        return "real"
 
     def sample(self, output: Record) -> Latent:
         """A differentiable draw from q(z|x), with noise from `Random`."""
@@ -132,7 +137,7 @@ class AbstractGaussianLinearEncoder(AbstractGaussianEncoder):
 class Encoder(Network, AbstractDeterministicEncoder):
     """A deterministic encoder, from sizes or from a chain of layers."""
 
-    encoder: Layer
+    encoder: AnyLayer
 
     @overload
     def __init__(
@@ -160,9 +165,9 @@ class Encoder(Network, AbstractDeterministicEncoder):
 class JointGaussianLogEncoder(Network, AbstractGaussianLogEncoder):
     """A shared trunk with heads for µ and log σ."""
 
-    encoder: Layer
-    mu: Layer
-    logsigma: Layer
+    encoder: AnyLayer
+    mu: AnyLayer
+    logsigma: AnyLayer
 
     @overload
     def __init__(
@@ -189,9 +194,9 @@ class JointGaussianLogEncoder(Network, AbstractGaussianLogEncoder):
 class JointGaussianEncoder(Network, AbstractGaussianLinearEncoder):
     """A shared trunk with heads for µ and σ."""
 
-    encoder: Layer
-    mu: Layer
-    sigma: Layer
+    encoder: AnyLayer
+    mu: AnyLayer
+    sigma: AnyLayer
 
     @overload
     def __init__(

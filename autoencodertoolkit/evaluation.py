@@ -21,7 +21,7 @@ from .encoders import AbstractEncoder
 from .results import Bound
 from .training import AbstractAutoEncoder, AbstractVariationalAutoEncoder, autoencoder_of
 from .typing import Array, Condition, Data, Key, Latent, PerSample, Samples
-from .VAEs import VAE, elbo_terms, log_weights, vae_of
+from .VAEs import VAE, draws, elbo_terms, vae_of
 
 __all__ = ["active_units", "elbo", "encode", "log_marginal_likelihood", "reconstruct"]
 
@@ -120,7 +120,7 @@ def _elbo_parts(vae: VAE, x: Samples, *, condition: Condition, key: Key = None) 
 
 @compiled
 def _log_weight_sum(vae: VAE, x: Samples, count: int, *, condition: Condition, key: Key = None) -> PerSample:
-    weights = log_weights(vae, x, k=count, condition=condition)
+    weights = draws(vae, x, None, count, condition).log_weights(vae).reshape(count, -1)
     return jax.nn.logsumexp(jnp.where(jnp.isfinite(weights), weights, -jnp.inf), 0)
 
 

@@ -3,6 +3,7 @@
 Images are `(W, H, C, N)`, as in Julia, and are shown upright. For flattened images, give their `shape`.
 """
 
+import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,13 +12,15 @@ import numpy as np
 from . import evaluation
 from ._core.inputs import checks
 from ._core.inputs.arrays import numbers
-from .diffgeo.bulk import metric_of
 from .diffgeo.pullback import Manifold
+from .diffgeo.spaces import MetricFunction, metric_of
 from .distributions import latent_size
 from .encoders import AbstractEncoder
 from .evaluation import encode, first_of, reconstruct
 from .fitting import History
-from .training import AbstractAutoEncoder
+from .RHVAEs import RHVAE
+from .RHVAEs.metric import parameters_of
+from .training import AbstractAutoEncoder, autoencoder_of
 from .typing import Condition, Data, Options
 from .utils import slogdet
 
@@ -84,10 +87,8 @@ def latent(
 
     Up to 20 distinct labels get a legend, and more a colour bar. A single dimension is drawn against the index.
     """
-    if np.shape(dims) != (2,):
-        raise ValueError(f"dims must be two latent dimensions, such as (1, 2), got {dims}")
     z, ax = first_of(encode(model, _batch(x), condition=condition)), _axes(ax)
-    across, up = (z[0], np.arange(z.shape[1])) if len(z) == 1 else (z[checks.axis(dim, len(z))] for dim in dims)
+    across, up = (z[0], np.arange(z.shape[1])) if len(z) == 1 else z[_plane(dims, len(z))]
     ax.set(xlabel=f"$z_{{{dims[0]}}}$", ylabel="sample" if len(z) == 1 else f"$z_{{{dims[1]}}}$")
     style: dict[str, Any] = {"s": float(np.clip(10_000 / z.shape[1], 2, 16)), "linewidths": 0}
     if labels is None:
@@ -118,7 +119,7 @@ def manifold(
     `n_latent` is needed only if the decoder does not start with a `Dense` layer.
     """
     grid, extent = _grid(limits, checks.integer(n, "n", least=2))
-    size = latent_size(model, condition, n_latent)
+    size = latent_size(autoencoder_of(model), condition, n_latent)
     z = grid[:1, :n] if size == 1 else np.pad(grid, ((0, size - 2), (0, 0)))
     images, ax = _images(np.asarray(evaluation.decoded(model, z, condition=condition)), shape), _axes(ax)
     _mosaic(ax, images, len(images) // n, extent)
@@ -128,27 +129,48 @@ def manifold(
 
 
 def metric_volume(
-    model: Manifold | Options, *, condition: Condition = None, limits: Limits = (-4, 4), n: int = 150,
+    model: Manifold | Options = None, *, metric: MetricFunction | None = None, condition: Condition = None,
+    dims: tuple[int, int] = (1, 2), through: Data = None, limits: Limits = (-4, 4), n: int = 150,
     geodesics: Data = None, ax: "Axes | None" = None,
 ) -> "Axes":  # fmt: skip
-    """log √det G over a latent plane, under an RHVAE's metric or a decoder's pullback.
+    """log √det G over a latent plane, under an RHVAE's metric, a decoder's pullback, or your own `metric`.
 
-    `geodesics` is what `diffgeo.geodesics` returned, or curves of shape `(2, points)` or `(2, points, curves)`.
+    The plane runs along the two `dims`, counted from 1, `through` a latent point: by default the mean of an RHVAE's
+    centroids, or else the origin. `geodesics` is what `diffgeo.geodesics` returned, or curves of shape
+    `(latent, points)` or `(latent, points, curves)`, which are projected on the plane.
     """
     grid, extent = _grid(limits, checks.integer(n, "n", least=2))
-    try:
-        volume = np.asarray(slogdet(metric_of(model, grid, condition=condition))).reshape(n, n) / 2
-    except ValueError as error:
-        raise ValueError(f"model must have two latent dimensions for a picture of its metric: {error}") from None
+    point = _centre(model, condition) if through is None else numbers(through, "through")
+    if point.ndim != 1 or len(point) < 2:
+        raise ValueError(
+            f"a picture of the metric needs two latent dimensions or more, got a point of shape {point.shape}"
+        )
+    axes, z = _plane(dims, len(point)), np.repeat(point[:, None].astype(float), n * n, 1)
+    z[axes] = grid
+    volume = np.asarray(slogdet(metric_of(model, z, metric=metric, condition=condition))).reshape(n, n) / 2
     ax = _axes(ax)
     ax.figure.colorbar(ax.imshow(volume, extent=extent, cmap="viridis"), ax=ax, label=r"$\log \sqrt{\det G}$")
     if geodesics is not None:
         curves = np.asarray(getattr(geodesics, "curves", geodesics))
-        if curves.ndim not in (2, 3) or len(curves) != 2:
-            raise ValueError(f"geodesics must have shape (2, points) or (2, points, curves), got {curves.shape}")
-        ax.plot(*curves, color="white", linewidth=1.5, marker="o", markersize=4, markevery=[0, -1])
-    ax.set(xlabel="$z_1$", ylabel="$z_2$", xlim=extent[:2], ylim=extent[2:])
+        if curves.ndim not in (2, 3) or len(curves) != len(point):
+            raise ValueError(f"geodesics must have shape ({len(point)}, points[, curves]), got {curves.shape}")
+        ax.plot(*curves[axes], color="white", linewidth=1.5, marker="o", markersize=4, markevery=[0, -1])
+    ax.set(xlabel=f"$z_{{{dims[0]}}}$", ylabel=f"$z_{{{dims[1]}}}$", xlim=extent[:2], ylim=extent[2:])
     return ax
+
+
+def _centre(model: Any, condition: Condition) -> np.ndarray:
+    if isinstance(model, RHVAE | tuple | dict):
+        return np.asarray(parameters_of(model)[0]).mean(1)
+    with contextlib.suppress(ValueError):  # then nothing shows the size of z
+        return np.zeros(latent_size(model, condition, None))
+    return np.zeros(2)
+
+
+def _plane(dims: tuple[int, int], n_latent: int) -> list[int]:
+    if np.shape(dims) != (2,) or dims[0] == dims[1]:
+        raise ValueError(f"dims must be two latent dimensions, such as (1, 2), got {dims}")
+    return [checks.axis(dim, n_latent) for dim in dims]
 
 
 def _axes(ax: "Axes | None") -> "Axes":

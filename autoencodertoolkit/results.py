@@ -3,6 +3,7 @@
 from typing import Generic, NamedTuple, TypeVar
 
 from ._core.inputs.names import as_record
+from ._core.inputs.names import record as record
 from .typing import Array, Latent, PerSample, Scalar
 
 Q = TypeVar("Q", covariant=True)

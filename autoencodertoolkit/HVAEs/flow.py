@@ -74,6 +74,7 @@ class Potential:
     ) -> "Potential":
         """That of a model with a VAE, or of a decoder. None stands for their own likelihood or prior."""
         if isinstance(model, AbstractVAEVariant):
+            check_space(model)
             model, prior, joined = (
                 model.vae.decoder,
                 model.vae.prior,
@@ -112,6 +113,12 @@ class Potential:
             return -gradient(self.logprior, z)
         output = self.decode(z) if output is None else output
         return gradient(lambda z: self(z, output), z)
+
+
+def check_space(model: AbstractVAEVariant[Any, Any]) -> None:
+    """Requires codes that may lie anywhere."""
+    if (support := model.vae.encoder.support) != "real":
+        raise TypeError(f"a Hamiltonian flow would leave the {support}: its encoder must have codes anywhere in space")
 
 
 def energy_options(

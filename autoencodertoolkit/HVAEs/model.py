@@ -25,6 +25,7 @@ from .flow import (
     Potential,
     Prefactors,
     StepSize,
+    check_space,
     log_proposal,
     log_target,
     quadratic_tempering,
@@ -120,6 +121,8 @@ class HVAE(AbstractVAEVariant[E, D]):
     exact_dynamics: bool = eqx.field(default=True, static=True, kw_only=True)
 
     auxiliary = ("exact_dynamics",)
+
+    __check_init__ = check_space
 
     @overload  # type: ignore[override]
     def __call__(

@@ -13,7 +13,7 @@ from .._core.inputs import checks
 from .._core.inputs.forms import call_forms
 from .._core.inputs.names import record_from
 from ..Flux.layers.activations import Activation
-from ..Flux.layers.containers import Layer
+from ..Flux.layers.containers import AnyLayer, Layer
 from ..Flux.layers.initialisers import Initialiser, glorot_uniform
 from ..layers.networks import Network, check_sizes, head, stack
 from ..results import Factor
@@ -30,9 +30,9 @@ _WEIGHTS_AT_ONCE = 2**18  # a block of them stays in the processor's cache
 class MetricChain(Network):
     """Maps data to the factor L of the metric."""
 
-    mlp: Layer
-    diag: Layer
-    lower: Layer
+    mlp: AnyLayer
+    diag: AnyLayer
+    lower: AnyLayer
 
     @overload
     def __init__(

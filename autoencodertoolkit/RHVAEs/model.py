@@ -19,6 +19,7 @@ from ..HVAEs.flow import (
     Potential,
     Prefactors,
     StepSize,
+    check_space,
     log_proposal,
     log_target,
     quadratic_tempering,
@@ -153,6 +154,8 @@ class RHVAE(MetricVAE[E, D], init=False):
     eight fields works too. `exact_dynamics=False` gives Julia's integrator, which holds the decoder's output and
     the metric fixed in each step, and Julia's loss.
     """
+
+    __check_init__ = check_space
 
     @overload  # type: ignore[override]
     def __call__(

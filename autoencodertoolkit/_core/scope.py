@@ -92,7 +92,7 @@ def entered(scope: Scope, **changes: Any) -> Iterator[None]:
 
 
 def repeated(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Prepares `function` for our own `scan`, `vmap` or `grad`: all its runs share one draw of noise."""
+    """Prepares `function` for `scan`, `vmap` or `grad` in a loss: its runs share noise, and keep no statistics."""
     outer = here()
 
     def inner(*args: Any) -> Any:

@@ -13,7 +13,7 @@ from .._core.compilation.compiled import compiled
 from .._core.inputs import checks
 from .._core.inputs.arrays import parameter
 from .._core.mutation.graph import arrays_of, dtype_of
-from ..Flux.layers.containers import Layer
+from ..Flux.layers.containers import AnyLayer, Layer
 from ..RHVAEs import RHVAE, metric_tensor
 from ..training import AbstractModel, trainer
 from ..typing import Array, Data, Scalar
@@ -102,7 +102,7 @@ class NeuralGeodesic(AbstractModel):
     The curve cannot bend along a coordinate that its end points share. `diffgeo.geodesics` can.
     """
 
-    mlp: Layer
+    mlp: AnyLayer
     z_init: Float[Array, " latent"]
     z_end: Float[Array, " latent"]
 

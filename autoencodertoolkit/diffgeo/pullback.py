@@ -77,7 +77,13 @@ def embedding(
     elif condition is not None:
         raise TypeError(f"condition needs a conditional model as the manifold, got {checks.describe(manifold)}")
     if not isinstance(manifold, AbstractDecoder):
-        return flatten(jax.vmap(manifold, in_axes=1, out_axes=-1)(z))
+        points = jax.vmap(manifold, in_axes=1, out_axes=-1)(z)
+        if points.shape[:-1] == (len(z), len(z)):
+            raise ValueError(
+                f"manifold must map a latent vector to data, got a {len(z)}×{len(z)} matrix that looks like a metric: "
+                "pass it as metric=, or flatten it if it is data"
+            )
+        return flatten(points)
     if not isinstance(manifold, AbstractVariationalDecoder):
         return flatten(manifold(z))
     output = record_from(manifold(z), "the decoder's output")

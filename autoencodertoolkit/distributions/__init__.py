@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float
 
 from .._core import noise
@@ -108,11 +109,13 @@ def latent_size(model: Any, condition: Condition, given: int | None, prior: Abst
     """The size of z: the `given` one, or else from the decoder's first layer that has weights, or from the prior."""
     if given is not None:
         return checks.integer(given, "n_latent")
-    inner = autoencoder_of(model)
-    first = next((layer for _, layer in walk(inner.decoder) if isinstance(layer, Dense | jax.Array)), None)
-    if isinstance(first, Dense):
-        width = (jnp.shape(condition) or (1,))[-1] if condition is not None else 1
-        return first.weight.shape[1] - len(inner.conditioned(jnp.zeros((0, width)), condition))
+    inner = autoencoder_of(model) if isinstance(model, AbstractAutoEncoder) else None
+    layers = (layer for _, layer in walk(model if inner is None else inner.decoder))
+    if isinstance(first := next((layer for layer in layers if isinstance(layer, Dense | jax.Array)), None), Dense):
+        width = (np.shape(condition) or (1,))[-1] if condition is not None else 1
+        return first.weight.shape[1] - (
+            0 if inner is None else len(inner.conditioned(jnp.zeros((0, width)), condition))
+        )
     if prior is None or prior.n_latent is None:
         raise ValueError("n_latent must be given for a decoder that does not start with a Dense layer, got None")
     return prior.n_latent

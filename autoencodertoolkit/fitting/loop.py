@@ -19,7 +19,7 @@ from ..Flux.Optimisers import AbstractRule, OptimiserState
 from ..Flux.Optimisers.update import check_state, is_rule, setup
 from ..training import AbstractModel
 from ..training.diagnosis import explained
-from ..training.step import Task, each_task, take_step, tasks_of
+from ..training.step import chosen, each_task, take_step, tasks_of
 from ..typing import Condition, Data, Loss, Options
 from . import devices as hosts
 from .batches import Batches
@@ -147,32 +147,34 @@ def fit(
 
 def _epoch(run: Run, options: dict[str, Any], mesh: Any, advance: Callable[[int], Any]) -> dict[str, float]:
     """Trains for an epoch, and records its losses and terms."""
-    tasks = tasks_of(run.model, (run.loss_function, options))
+    choices = chosen(run.model, (run.loss_function, options))
     with hosts.replicated(run, mesh):
-        means = _means(take_step, (run.model, run.opt, tasks), run.training, mesh, advance)
+        means = _means(take_step, (run.model, run.opt, choices), run.training, mesh, advance)
         if run.validation is not None:
             with noise.aside(), scope.tracking(False):
-                held_out = _means(_evaluate, (run.model, tasks), run.validation, mesh)
+                held_out = _means(_evaluate, (run.model, choices), run.validation, mesh)
             means |= {f"val_{name}": mean for name, mean in held_out.items()}
     run.record(means, options)
     return means
 
 
 @compiled
-def _evaluate(model: AbstractModel, tasks: Sequence[Task], *x: Any, condition: Condition = None) -> Floats:
+def _evaluate(model: AbstractModel, choices: tuple[Any, ...], *x: Any, condition: Condition = None) -> Floats:
     """The losses of a copy, so that what they assign is not kept."""
-    return each_task(tasks, lambda task: task.value(map_arrays(lambda array: array, model), x, condition))
+    return each_task(
+        tasks_of(model, choices), lambda task: task.value(map_arrays(lambda array: array, model), x, condition)
+    )
 
 
 def _check_monitor(run: Run, monitor: str) -> None:
     """Requires a name that the losses report, before any step is taken."""
     checks.instance(monitor, str, "monitor", "the name of a metric")
-    tasks = tasks_of(run.model, (run.loss_function, run.keywords(1)))
+    choices = chosen(run.model, (run.loss_function, run.keywords(1)))
     with noise.aside(), scope.tracking(False):
         position = run.training.position()
         arrays, _, named = next(iter(run.training))
         run.training.resume(position)
-        names = _named(repeat(_evaluate, (run.model, tasks), [stack[:1] for stack in arrays], 1, None, named))
+        names = _named(repeat(_evaluate, (run.model, choices), [stack[:1] for stack in arrays], 1, None, named))
     known = [*names, *(f"val_{name}" for name in names if run.validation is not None)]
     checks.choice(monitor.removeprefix("-"), known, "monitor")
 

@@ -35,8 +35,9 @@ class CAE(AE):
 def _joined(inputs: Array, condition: Condition, n_classes: int | None) -> Array:
     if condition is None:
         raise TypeError("condition must be the labels or covariates of the samples, for a conditional model, got None")
+    condition = jnp.asarray(condition)
     if inputs.ndim == 1:
-        return _joined(inputs[:, None], jnp.reshape(condition, -1 if n_classes else (-1, 1)), n_classes)[:, 0]
+        return _joined(inputs[:, None], condition.reshape(-1 if n_classes else (-1, 1)), n_classes)[:, 0]
     rows = jnp.atleast_2d(condition := per_sample(condition, inputs.shape[-1]))
     if n_classes is not None:
         if condition.ndim != 1:

@@ -3,10 +3,12 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.lax import stop_gradient
 
+from .. import Flux
 from ..training import compiled, report
 from ..typing import Array, Condition, Key, Samples, Scalar
-from ..VAEs import AbstractVAEVariant, D, E, log_weights
+from ..VAEs import AbstractVAEVariant, D, E, draws
 
 
 class IWAE(AbstractVAEVariant[E, D]):
@@ -36,10 +38,15 @@ class IWAE(AbstractVAEVariant[E, D]):
     ) -> Scalar:  # fmt: skip
         """The negative bound, with the model's `k` unless another is given."""
         k = self.k if k is None else k
-        weights = log_weights(self.vae, x_in, x_out, k=self.m * k, condition=condition)
+        drawn = draws(self.vae, x_in, x_out, self.m * k, condition)
+        weights = drawn.log_weights(Flux.fmap(stop_gradient, self.vae) if self.partial else self.vae)
         bound, elbo = _bound(weights.reshape(k, -1)), weights.mean()
         report(bound=bound, elbo=elbo)
-        return -(self.elbo_weight * elbo + (1 - self.elbo_weight) * bound)
+        loss = -(self.elbo_weight * elbo + (1 - self.elbo_weight) * bound)
+        if not self.partial:
+            return loss
+        tight = _bound(stop_gradient(drawn).log_weights(self.vae).reshape(self.m * k, -1))
+        return loss - (tight - stop_gradient(tight))
 
 
 def _bound(weights: Array) -> Scalar:

@@ -3,14 +3,16 @@
 import abc
 from typing import Any
 
+import numpy as np
 from jaxtyping import Float
 
 from .._core import noise
 from .._core.compilation.compiled import compiled
 from .._core.inputs import checks
+from .._core.inputs.arrays import numbers
 from .._core.mutation.module import Module
 from ..encoders import AbstractVariationalEncoder, spherical_logprior
-from ..typing import Array, Key, Latent, PerSample, Record
+from ..typing import Array, Data, Key, Latent, PerSample, Record
 
 
 class AbstractPrior(Module):
@@ -20,6 +22,11 @@ class AbstractPrior(Module):
     def n_latent(self) -> int | None:
         """The size of z, or None if any size will do."""
         return None
+
+    @property
+    def support(self) -> str:
+        """The space on which it has a density: "real", or the name of another, such as "sphere"."""
+        return "real"
 
     @abc.abstractmethod
     def log_prob(self, z: Latent) -> PerSample:
@@ -51,6 +58,18 @@ def draw_from(prior: AbstractPrior | None, n_latent: int, n: int, dtype: Any) ->
     return noise.normal((n_latent, n), dtype) if prior is None else prior.sample(n, n_latent).astype(dtype)
 
 
-def check_prior(prior: Any) -> None:
-    """Requires a prior or None."""
+def finite(value: Data, argument: str) -> np.ndarray:
+    """Requires finite numbers."""
+    if not np.isfinite(array := numbers(value, argument).astype(float)).all():
+        raise ValueError(f"{argument} must be finite, got NaN or Inf")
+    return array
+
+
+def check_prior(prior: Any, encoder: AbstractVariationalEncoder | None = None) -> None:
+    """Requires a prior or None, on the same space as the posterior of `encoder`."""
     checks.instance(prior, AbstractPrior | None, "prior", "a prior, such as AET.priors.Normal(mu, sigma), or None")
+    if encoder is not None and (support := "real" if prior is None else prior.support) != encoder.support:
+        raise TypeError(
+            f"the KL divergence needs prior and posterior on one space, got {checks.describe(prior)} on the space "
+            f"{support!r} and {checks.describe(encoder)} on {encoder.support!r}"
+        )

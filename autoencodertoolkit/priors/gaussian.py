@@ -11,12 +11,12 @@ from jaxtyping import Float
 from .._core import noise
 from .._core.compilation.compiled import compiled
 from .._core.inputs import checks
-from .._core.inputs.arrays import numbers, parameter
+from .._core.inputs.arrays import parameter
 from .._core.inputs.names import julia_keywords
 from ..encoders import AbstractGaussianEncoder, AbstractVariationalEncoder
 from ..typing import Array, Data, Latent, PerSample, Record
 from ..utils._gaussian import kl_terms, log_density
-from .base import AbstractPrior
+from .base import AbstractPrior, finite
 
 
 class Normal(AbstractPrior):
@@ -149,13 +149,6 @@ class Mixture(AbstractPrior):
 def held(prior: Any, *arrays: Any) -> tuple[Array, ...]:
     """Arrays of a prior, through which a gradient passes only if it is trainable."""
     return arrays if prior.trainable else jax.lax.stop_gradient(arrays)
-
-
-def finite(value: Data, argument: str) -> np.ndarray:
-    """Requires finite numbers."""
-    if not np.isfinite(array := numbers(value, argument).astype(float)).all():
-        raise ValueError(f"{argument} must be finite, got NaN or Inf")
-    return array
 
 
 def positive(value: Data, argument: str) -> np.ndarray:

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .. import Flux, models, utils
+import numpy as np
+
+from .. import Flux, Random, flows, models, priors, samplers, utils
 from ..HVAEs import HVAE
 from ..InfoMaxVAEs import InfoMaxVAE, MutualInfoChain
 from ..MMDVAEs import MMDVAE
@@ -61,6 +63,33 @@ def _rhvae(parts: Parts) -> Any:
     return RHVAE(vae, metric, utils.centroids_kmedoids(x, min(64, x.shape[1])), 0.4, 0.01)
 
 
+def _vamp(parts: Parts) -> Any:
+    encoder, x = parts.posterior(), parts.x if parts.condition is None else np.vstack([parts.x, parts.condition])
+    limits = (0.0, 1.0) if x.min() >= 0 and x.max() <= 1 else None
+    return parts.vae(encoder, priors.Vamp(encoder, x[:, Random.rand(range(x.shape[1]), 50)], limits=limits))
+
+
+def _flow(parts: Parts) -> Any:
+    layers = [flows.Autoregressive(parts.n_latent, (64, 64), 2 * parts.n_latent) for _ in range(2)]
+    return parts.vae(models.FlowEncoder(parts.encoder(), layers))
+
+
+def _spherical(parts: Parts) -> Any:
+    if parts.n_latent < 2:
+        raise ValueError(
+            f"an svae's codes are directions, which need at least 2 latent dimensions, got {parts.n_latent}"
+        )
+    trunk, width = parts.trunk()
+    kappa = Flux.Chain(parts.dense(width, 1, gain=0.1), Flux.Scale([10.0], [5.0]))  # κ must reach hundreds
+    return parts.vae(models.SphericalEncoder(trunk, parts.heads(width)[0], kappa), models.Sphere())
+
+
+def _quantised(parts: Parts) -> Any:
+    ae = parts.ae()
+    ae.encoder = models.QuantisedEncoder(ae.encoder, 256, 1 if parts.n_latent % 2 else 2)
+    return models.VQVAE(ae)
+
+
 FAMILIES = {
     "ae": Family(lambda parts: parts.ae(), deterministic=True, samples=False),
     "vae": Family(_vae, beta=_beta),
@@ -69,4 +98,15 @@ FAMILIES = {
     "hvae": Family(lambda parts: HVAE(_vae(parts))),
     "rhvae": Family(_rhvae, conditional=False),
     "iwae": Family(lambda parts: models.IWAE(_vae(parts))),
+    "betatcvae": Family(lambda parts: models.BetaTCVAE(parts.vae(), parts.data.shape[1], beta=2.0)),
+    "factorvae": Family(
+        lambda parts: models.FactorVAE(_vae(parts), models.critic(parts.n_latent), gamma=2.0), beta=_beta
+    ),
+    "vampvae": Family(_vamp, beta=_beta),
+    "flowvae": Family(_flow, beta=_beta),
+    "svae": Family(_spherical, beta=_beta),
+    "wae": Family(lambda parts: models.WAE(parts.ae()), deterministic=True),
+    "aae": Family(lambda parts: models.AAE(parts.ae(), models.critic(parts.n_latent)), deterministic=True),
+    "rae": Family(lambda parts: models.RAE(parts.ae()), deterministic=True, prior=samplers.mixture),
+    "vqvae": Family(_quantised, deterministic=True, prior=samplers.mixture),
 }

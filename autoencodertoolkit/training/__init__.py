@@ -2,7 +2,7 @@
 
 from .._core.compilation.compiled import compiled
 from .._core.inputs.checks import per_sample
-from .._core.scope import is_training, report, require
+from .._core.scope import is_training, repeated, report, require
 from .model import (
     AbstractAutoEncoder,
     AbstractDeterministicAutoEncoder,
@@ -17,6 +17,7 @@ from .step import train_, trainer
 
 __all__ = [
     "AbstractAutoEncoder", "AbstractDeterministicAutoEncoder", "AbstractModel", "AbstractVariationalAutoEncoder",
-    "Objective", "autoencoder_of", "compiled", "is_training", "penalty", "per_sample", "report", "require", "target",
+    "Objective", "autoencoder_of", "compiled", "is_training", "penalty", "per_sample", "repeated",
+    "report", "require", "target",
     "train_", "trainer",
 ]  # fmt: skip

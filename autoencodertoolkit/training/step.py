@@ -38,25 +38,31 @@ class Task(NamedTuple):
         return checks.scalar(value, "loss_function")
 
 
-def tasks_of(model: AbstractModel, *given: tuple[Loss | None, dict[str, Any]]) -> tuple[Task, ...]:
-    """A task for each objective. The first ones take the `given` functions and keywords."""
-    tasks = []
-    for index, (name, fields) in enumerate(model.trained_fields().items()):
-        function, options = given[index] if index < len(given) else (None, {})
+def chosen(model: AbstractModel, *given: tuple[Loss | None, dict[str, Any]]) -> tuple[Any, ...]:
+    """A user's function and keywords for each of the first objectives, in one tuple that is quick to take apart."""
+    flat: tuple[Any, ...] = ()
+    trusted = is_trusted(cls := type(model))
+    for objective, (function, options) in zip(cls.objectives, given, strict=False):
         if function is not None:
             checks.function(function, "loss_function")
-        own_method = function is None and not is_trusted(type(model)) and is_plain(getattr(type(model), name))
-        tasks.append(Task(name, fields, function, AsGiven(options) if own_method else keywords_for(function, options)))
-    return tuple(tasks)
+        own_method = function is None and not trusted and is_plain(getattr(cls, objective.name))
+        flat += function, AsGiven(options) if own_method else keywords_for(function, options)
+    return flat if trusted else (*flat, repr(cls.objectives))  # a new program, should a user's class change them
+
+
+def tasks_of(model: AbstractModel, choices: tuple[Any, ...] | None) -> list[Task]:
+    """A task for each objective, with what was `chosen` for it."""
+    pairs = zip(*[iter(choices or ())] * 2, strict=False)
+    return [Task(name, fields, *next(pairs, (None, {}))) for name, fields in model.trained_fields().items()]
 
 
 @compiled
 def take_step(
-    model: AbstractModel, opt: OptimiserState, tasks: Sequence[Task] | None, *x: Any, condition: Condition = None,
-    key: Key = None,
+    model: AbstractModel, opt: OptimiserState, choices: tuple[Any, ...] | None, *x: Any,
+    condition: Condition = None, key: Key = None,
 ) -> Floats:  # fmt: skip
-    """A step as one program, which returns each loss and term. With no `tasks` it has the model's own."""
-    results = each_task(tasks or tasks_of(model), lambda task: _descend(task, model, opt, x, condition))
+    """A step as one program, which returns each loss and term."""
+    results = each_task(tasks_of(model, choices), lambda task: _descend(task, model, opt, x, condition))
     model.after_step()
     return results
 
@@ -85,8 +91,8 @@ def _descend(task: Task, model: Any, opt: OptimiserState, batch: tuple[Any, ...]
 
 
 def train(
-    model: AbstractModel, args: tuple[Any, ...], tasks: Sequence[Task] | None, condition: Condition, verbose: bool,
-    loss_return: bool, key: Key,
+    model: AbstractModel, args: tuple[Any, ...], choices: tuple[Any, ...] | None, condition: Condition,
+    verbose: bool, loss_return: bool, key: Key,
 ) -> Any:  # fmt: skip
     """The work of every `train_`. `args` is `(x, opt, None)` or `(x_in, x_out, opt)`."""
     args = args[:2] if args[2] is None else args
@@ -94,7 +100,7 @@ def train(
     scope.require_eager("train_")
     given = {} if condition is None and key is None else {"condition": condition, "key": key}
     try:
-        program, arguments, traces = prepare(take_step, model, args[-1], tasks, *args[:-1], **given)
+        program, arguments, traces = prepare(take_step, model, args[-1], choices, *args[:-1], **given)
         results = program.run(arguments, traces)
     except FloatingPointError as error:
         raise explained(error, model, args[:-1], condition) from None
@@ -152,8 +158,8 @@ def trainer(family: type[M]) -> Trainer[M]:
         if not issubclass(cls := type(model), family if loss_function is None else AbstractModel):
             raise TypeError(f"model must be of type {family.__name__}, got {checks.describe(model)}")
         default = loss_function is None and loss_kwargs is None and cls.objectives is AbstractModel.objectives
-        tasks = None if default else tasks_of(model, (loss_function, keywords(loss_kwargs, "loss_kwargs")))
-        return train(model, (x, opt, opt_after_target), tasks, condition, verbose, loss_return, key)
+        choices = None if default else chosen(model, (loss_function, keywords(loss_kwargs, "loss_kwargs")))
+        return train(model, (x, opt, opt_after_target), choices, condition, verbose, loss_return, key)
 
     train_.__qualname__ = "train_"
     return cast(Trainer[M], train_)

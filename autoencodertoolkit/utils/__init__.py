@@ -12,12 +12,13 @@ from ._gradients import (
     unit_vector,
     unit_vectors,
 )
-from ._linalg import sample_MvNormalCanon, slogdet, vec_mat_vec_batched, vec_to_ltri
+from ._linalg import sample_MvNormalCanon, slogdet, squared_distances, vec_mat_vec_batched, vec_to_ltri
 from ._schedules import cycle_anneal, step_scheduler
 
 __all__ = [
     "centroids_kmeans", "centroids_kmedoids", "cycle_anneal", "finite_difference_gradient",
-    "locality_sampler", "randn_sample", "sample_MvNormalCanon", "slogdet", "step_scheduler", "storage_type",
+    "locality_sampler", "randn_sample", "sample_MvNormalCanon", "slogdet", "squared_distances",
+    "step_scheduler", "storage_type",
     "taylordiff_gradient", "unit_vector", "unit_vectors", "vec_mat_vec_batched", "vec_to_ltri",
 ]  # fmt: skip
 

@@ -19,6 +19,8 @@ from ..._core.mutation.module import Module
 from ...typing import Array, Data
 
 Layer = Callable[..., Any]
+AnyLayer = Any
+"""A layer in a field, whose own fields a script may read."""
 
 
 class _Layers(Module):
@@ -34,7 +36,7 @@ class _Layers(Module):
         chosen = self.layers[index]
         return self._with(record_from(dict(zip(names[index], chosen, strict=True))) if names else chosen)
 
-    def __iter__(self) -> Iterator[Layer]:
+    def __iter__(self) -> Iterator[Any]:
         return iter(self.layers)
 
     def __len__(self) -> int:

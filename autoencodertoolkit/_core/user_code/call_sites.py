@@ -13,6 +13,7 @@ import types
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,6 +28,7 @@ from ..mutation.structure import Node
 from . import fingerprint
 from .trust import Pure, untrusted_members
 
+_EQUINOX: Any = type(eqx.Module)
 _TRACED_NOTE = (
     "{} runs inside a compiled step and receives traced arrays: use jax.numpy in place of numpy, "
     "and jnp.where in place of an `if` on their values."
@@ -187,7 +189,8 @@ class Recorder:
         for name in names:
             is_method = callable(members[name]) or isinstance(members[name], classmethod | functools.partialmethod)
             namespace[name] = _Member(name, is_method=is_method)
-        return type(original)(original.__name__, (_Unannounced, original), namespace)
+        # Only Equinox's part of the metaclass runs. The rest may forbid subclasses, as distreqx's does.
+        return _EQUINOX.__new__(type(original), original.__name__, (_Unannounced, original), namespace)
 
     def call(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Splices a call of a user's function into the current trace."""
