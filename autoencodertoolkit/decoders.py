@@ -17,6 +17,7 @@ import numpy as np
 from . import encoders
 from ._core import scope
 from ._core.compilation.compiled import compiled
+from ._core.compilation.padding import by_sample
 from ._core.inputs import checks
 from ._core.inputs.absent import explaining
 from ._core.inputs.forms import call_forms
@@ -42,6 +43,7 @@ class AbstractDecoder(Module):
     """
 
     skips_missing: ClassVar[bool] = False
+    samplewise = True
 
     @abc.abstractmethod
     def __call__(self, z: Latent) -> Any:
@@ -338,6 +340,7 @@ def decoder_loglikelihood(
 
 
 @compiled
+@by_sample(x=2, z=2, output=2)
 def _loglikelihood(x: Array, z: Array, decoder: AbstractVariationalDecoder, output: Record, **options: Any) -> Array:
     checks.instance(decoder, AbstractVariationalDecoder, "decoder")
     return decoder.loglikelihood(x, z, record_from(decoder(z)) if output is None else output, **options)

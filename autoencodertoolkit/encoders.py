@@ -17,6 +17,7 @@ from jaxtyping import Float
 
 from ._core import noise
 from ._core.compilation.compiled import compiled
+from ._core.compilation.padding import by_sample
 from ._core.inputs import checks
 from ._core.inputs.forms import call_forms
 from ._core.inputs.names import record_from
@@ -46,6 +47,8 @@ def compose(encoder: "AbstractEncoder", decoder: Any) -> Any:
 
 class AbstractEncoder(Module):
     """Maps data to the latent space. `encoder * decoder` makes an `AE` or a `VAE`."""
+
+    samplewise = True
 
     @abc.abstractmethod
     def __call__(self, x: Samples) -> Any:
@@ -229,6 +232,7 @@ def _two_heads(
 
 
 @compiled
+@by_sample(z=2)
 def spherical_logprior(z: Latent) -> PerSample:
     """log N(z; 0, I) for each sample."""
     checks.instance(z, jax.Array, "z", "an array")
@@ -243,12 +247,14 @@ def encoder_logposterior(
 
 
 @compiled
+@by_sample(z=2, output=2)
 def _logposterior(z: Array, encoder: AbstractVariationalEncoder, output: Record) -> Array:
     checks.instance(encoder, AbstractVariationalEncoder, "encoder")
     return encoder.logposterior(z, output)
 
 
 @compiled
+@by_sample(encoder_output=2)
 def encoder_kl(encoder: AbstractVariationalEncoder, encoder_output: Options) -> Float[Array, " batch"]:
     """KL(q(z|x) ‖ N(0, I)) for each sample: ½ Σ (σ² + µ² - 1 - 2 log σ) for a Gaussian encoder."""
     checks.instance(encoder, AbstractVariationalEncoder, "encoder")

@@ -1,9 +1,9 @@
 """How good a trained model is. Every function works through `x` in batches, in bounded memory."""
 
+import contextlib
 import functools
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -13,6 +13,7 @@ from jaxtyping import Bool
 
 from ._core import noise, scope
 from ._core.compilation.compiled import compiled
+from ._core.compilation.padding import by_sample
 from ._core.inputs import checks
 from ._core.inputs.arrays import numbers
 from ._core.inputs.names import record_from
@@ -50,10 +51,8 @@ def elbo(
     key: Key = None,
 ) -> Bound:  # fmt: skip
     """The mean evidence lower bound of the model's VAE, and its parts."""
-    vae, keys = vae_of(model), _keys(key)
-    parts = _in_batches(
-        model, lambda x, condition: _elbo_parts(vae, x, condition=condition, key=next(keys)), x, condition, batchsize
-    )
+    with _noise_of(key):
+        parts = _in_batches(model, functools.partial(_elbo_parts, vae_of(model)), x, condition, batchsize)
     loglikelihood, kl = float(_or(parts[0], -np.inf).mean()), float(_or(parts[1], np.inf).mean())
     return Bound(loglikelihood - kl, loglikelihood, kl)
 
@@ -70,13 +69,13 @@ def log_marginal_likelihood(
     """
     vae, total = vae_of(model), checks.integer(n_samples, "n_samples")
     counts = [min(_DRAWS_AT_ONCE, total - start) for start in range(0, total, _DRAWS_AT_ONCE)]
-    keys = _keys(key)
 
     def estimate(batch: Data, condition: Condition) -> np.ndarray:
-        log_sums = (_log_weight_sum(vae, batch, n, condition=condition, key=next(keys)) for n in counts)
+        log_sums = (_log_weight_sum(vae, batch, n, condition=condition) for n in counts)
         return functools.reduce(np.logaddexp, (np.array(part, float) for part in log_sums)) - math.log(total)
 
-    return _in_batches(model, estimate, x, condition, batchsize)
+    with _noise_of(key):
+        return _in_batches(model, estimate, x, condition, batchsize)
 
 
 def active_units(
@@ -97,29 +96,34 @@ def first_of(output: Any) -> Any:
 
 
 @compiled
+@by_sample(z=2)
 def decoded(model: Any, z: Latent, *, condition: Condition = None) -> Samples:
     """The mean of what the decoder gives."""
     return first_of(autoencoder_of(model).decode(z, condition))
 
 
 @compiled
+@by_sample(x=2)
 def _encoded(model: Any, x: Samples, *, condition: Condition) -> Any:
     return model.encode(x, condition)
 
 
 @compiled
+@by_sample(x=2)
 def _reconstructed(model: Any, x: Samples, *, condition: Condition) -> Samples:
     return decoded(model, first_of(model.encode(x, condition)), condition=condition)
 
 
 @compiled
-def _elbo_parts(vae: VAE, x: Samples, *, condition: Condition, key: Key = None) -> tuple[Array, Array]:
+@by_sample(x=2)
+def _elbo_parts(vae: VAE, x: Samples, *, condition: Condition) -> tuple[Array, Array]:
     terms = elbo_terms(vae, x, condition=condition)
     return terms.loglikelihood, terms.kl.sum(0)
 
 
 @compiled
-def _log_weight_sum(vae: VAE, x: Samples, count: int, *, condition: Condition, key: Key = None) -> PerSample:
+@by_sample(x=2)
+def _log_weight_sum(vae: VAE, x: Samples, count: int, *, condition: Condition) -> PerSample:
     weights = draws(vae, x, None, count, condition).log_weights(vae).reshape(count, -1)
     return jax.nn.logsumexp(jnp.where(jnp.isfinite(weights), weights, -jnp.inf), 0)
 
@@ -129,12 +133,9 @@ def _or(values: np.ndarray, overflowed: float) -> np.ndarray:
     return np.where(np.isnan(values), overflowed, values).astype(float)
 
 
-def _keys(key: Key) -> Iterator[Key]:
-    """A new key for each batch, or None for each if the noise comes from the global stream."""
-    if key is None:
-        return itertools.repeat(None)
-    stream = noise.generator(key)
-    return (jax.random.key(stream.integers((), 2**31)) for _ in itertools.count())
+def _noise_of(key: Key) -> contextlib.AbstractContextManager[None]:
+    """With a key, all batches draw from one stream that it seeds."""
+    return contextlib.nullcontext() if key is None else noise.aside(noise.generator(key))
 
 
 def _in_batches(model: Any, function: Callable[..., Any], x: Data, condition: Condition, batchsize: int) -> Any:

@@ -32,6 +32,8 @@ Moved = tuple[Points, Float[Array, " n"]]
 class AbstractFlow(Module):
     """A bijection of the latent space whose Jacobian determinant is known."""
 
+    samplewise = True
+
     @abc.abstractmethod
     def forward(self, z: Points, context: Context) -> Moved:
         """The direction that training takes, which should be the quick one."""

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from .._core.compilation.padding import SAMPLEWISE
 from .._core.inputs.absent import explaining
 from .._core.mutation.ties import transpose
 from . import Losses, Optimisers, Train
@@ -11,6 +12,7 @@ from .data.onehot import onecold, onehot, onehotbatch
 from .devices import cpu, f32, f64, gpu
 from .gradients import gradient, withgradient
 from .layers.activations import (
+    ELEMENTWISE,
     celu,
     elu,
     gelu,
@@ -106,6 +108,7 @@ from .parameters import destructure, fmap, trainables
 from .Train import adjust_, freeze_, setup, thaw_, update_
 
 σ = sigmoid
+SAMPLEWISE.update(ELEMENTWISE.values(), [softmax, logsoftmax, flatten, vcat])
 
 __all__ = [
     "AMSGrad", "AccumGrad", "AdaBelief", "AdaDelta", "AdaGrad", "AdaMax", "Adam", "AdamW", "AdaptiveMaxPool",

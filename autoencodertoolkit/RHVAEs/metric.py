@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from .._core.compilation.compiled import compiled
+from .._core.compilation.padding import by_sample
 from .._core.inputs import checks
 from .._core.inputs.forms import call_forms
 from .._core.inputs.names import record_from
@@ -67,6 +68,7 @@ class MetricChain(Network):
 
 
 @compiled
+@by_sample(z=2)
 def G_inv(
     z: Latent,
     metric: AbstractModel | Options | Array,
@@ -93,12 +95,14 @@ def G_inv(
 
 
 @compiled
+@by_sample(z=2)
 def metric_tensor(z: Latent, metric_param: AbstractModel | Options) -> Matrices:
     """The metric G at each point, from an `RHVAE` or the result of `update_metric`."""
     return inverse(G_inv(z, metric_param))
 
 
 @compiled
+@by_sample(rho=2, Ginv=3, logdetG=1)
 def riemannian_logprior(rho: Latent, Ginv: Matrices, logdetG: PerSample) -> PerSample:
     """log N(ρ; 0, G) = -½ (d log 2π + log det G + ρᵀG⁻¹ρ)."""
     quadratic = vec_mat_vec_batched(rho, Ginv, rho)

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from .._core import scope
 from .._core.compilation.compiled import compiled
+from .._core.compilation.padding import by_sample
 from .._core.inputs import checks
 from .._core.inputs.names import record_from
 from ..decoders import AbstractDecoder, AbstractGaussianDecoder, AbstractVariationalDecoder
@@ -23,6 +24,7 @@ Manifold = AbstractAutoEncoder | AbstractDecoder | Callable[[Any], Any]
 
 
 @compiled
+@by_sample(z=2)
 def pullback_metric(
     manifold: Manifold, z: Latent, *, condition: Condition = None
 ) -> Float[Array, "latent latent *batch"]:

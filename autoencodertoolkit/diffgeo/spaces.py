@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from .._core import scope
 from .._core.compilation.compiled import compiled
+from .._core.compilation.padding import by_sample
 from .._core.inputs import checks
 from ..RHVAEs import RHVAE, metric_tensor
 from ..RHVAEs.metric import parameters_of
@@ -118,6 +119,7 @@ def check_points(space: Space, **points: Any) -> None:
 
 
 @compiled
+@by_sample(z=2)
 def metric_of(manifold: Any, z: Latent, *, metric: MetricFunction | None = None, condition: Condition = None) -> Array:
     """The metric at a batch of points."""
     return space_of(manifold, metric, condition_of(z, condition)).metric(z)

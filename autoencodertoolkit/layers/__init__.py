@@ -25,6 +25,10 @@ class Reshape(Module):
 
     shape: tuple[int, ...] = eqx.field(static=True)
 
+    @property
+    def samplewise(self) -> bool:
+        return self.shape[-1:] == (-1,)
+
     def __init__(self, *shape: int | Sequence[int]) -> None:
         sizes: Any = shape[0] if len(shape) == 1 and isinstance(shape[0], tuple | list) else shape
         self.shape = tuple(checks.integer(size, "each size", least=-1) for size in sizes)
@@ -47,6 +51,8 @@ class Reshape(Module):
 class Flatten(Module):
     """Merges all axes but the last, in column-major order."""
 
+    samplewise = True
+
     @compiled
     def __call__(self, x: Samples) -> Float[Array, "flat batch"]:
         return flatten(x)
@@ -57,6 +63,10 @@ class ActivationOverDims(Module):
 
     sigma: Activation = eqx.field(static=True)
     dims: int = eqx.field(static=True)
+
+    @property
+    def samplewise(self) -> bool:
+        return self.dims == 1
 
     @julia_keywords
     def __init__(self, sigma: Activation, dims: int) -> None:

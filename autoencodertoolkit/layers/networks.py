@@ -17,6 +17,8 @@ from ..Flux.layers.initialisers import Initialiser
 class Network(Module):
     """A module whose fields are layers. It is made from those layers, or from sizes."""
 
+    samplewise = True
+
     def hold(self, *layers: Layer) -> None:
         """Fills the fields, in their order."""
         for name, layer in zip(field_names(type(self)), layers, strict=True):

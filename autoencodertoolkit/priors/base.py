@@ -18,6 +18,8 @@ from ..typing import Array, Data, Key, Latent, PerSample, Record
 class AbstractPrior(Module):
     """A distribution of latent points. Its floating-point arrays are trained with the model."""
 
+    samplewise = True
+
     @property
     def n_latent(self) -> int | None:
         """The size of z, or None if any size will do."""

@@ -9,6 +9,7 @@ from jaxtyping import Float
 from .. import flows
 from .._core import noise
 from .._core.compilation.compiled import compiled
+from .._core.compilation.padding import by_sample
 from .._core.inputs import checks
 from .._core.mutation.graph import dtype_of
 from ..encoders import spherical_logprior
@@ -34,6 +35,7 @@ class Flow(AbstractPrior):
         return self.size
 
     @compiled
+    @by_sample(z=2)
     def log_prob(self, z: Latent) -> PerSample:
         checks.points(z, "z", self.size)
         source, logdet = flows.transform(self.layers, z)

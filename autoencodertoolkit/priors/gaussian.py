@@ -10,6 +10,7 @@ from jaxtyping import Float
 
 from .._core import noise
 from .._core.compilation.compiled import compiled
+from .._core.compilation.padding import by_sample
 from .._core.inputs import checks
 from .._core.inputs.arrays import parameter
 from .._core.inputs.names import julia_keywords
@@ -48,6 +49,7 @@ class Normal(AbstractPrior):
         return jnp.exp(self.logsigma)
 
     @compiled
+    @by_sample(z=2)
     def log_prob(self, z: Latent) -> PerSample:
         return log_density(z, *self._beside(z)).sum(0)
 
@@ -118,6 +120,7 @@ class Mixture(AbstractPrior):
         return jax.nn.softmax(self.logits)
 
     @compiled
+    @by_sample(z=2)
     def log_prob(self, z: Latent) -> PerSample:
         return jax.nn.logsumexp(self.joint_log_prob(z), 0)
 

@@ -9,6 +9,7 @@ from jaxtyping import Float
 
 from .. import Random
 from .._core.compilation.compiled import compiled
+from .._core.compilation.padding import by_sample
 from .._core.inputs import checks
 from .._core.inputs.arrays import parameter
 from .._core.inputs.names import record_from
@@ -53,6 +54,7 @@ class Vamp(AbstractPrior):
         return self.encoder.support
 
     @compiled
+    @by_sample(z=2)
     def log_prob(self, z: Latent) -> PerSample:
         checks.points(z, "z", self.size)
         points, count = z.reshape(len(z), -1), self.pseudo_inputs.shape[-1]

@@ -63,6 +63,8 @@ class AbstractModel(Module):
 class AbstractAutoEncoder(AbstractModel):
     """A model that encodes data and decodes it again. It has an `encoder` and a `decoder`, or wraps one that does."""
 
+    samplewise = True
+
     def conditioned(self, inputs: Array, condition: Condition) -> Array:
         """What the encoder or the decoder gets, for data or codes and their condition."""
         if condition is not None:

@@ -7,6 +7,7 @@ from jaxtyping import Float
 
 from .._core import noise, scope
 from .._core.compilation.compiled import compiled
+from .._core.compilation.padding import by_sample
 from .._core.inputs import checks
 from ..typing import Array, Key, PerSample
 from ._factorise import UNROLLED, Matrices, cholesky, inverse, logdet, stacked, total
@@ -17,6 +18,7 @@ _UNROLLED_SUM = 64
 
 
 @compiled
+@by_sample(diag=2, lower=2)
 def vec_to_ltri(diag: Vectors, lower: Float[Array, "below *batch"]) -> Matrices:
     """Lower triangular matrices from their diagonals and, row by row, the entries below."""
     n = len(diag)
@@ -29,6 +31,7 @@ def vec_to_ltri(diag: Vectors, lower: Float[Array, "below *batch"]) -> Matrices:
 
 
 @compiled
+@by_sample(v=2, M=3, w=2)
 def vec_mat_vec_batched(v: Vectors, M: Matrices, w: Vectors) -> PerSample:
     """vᵀMw for each sample."""
     if M.shape != (len(v), *w.shape) or v.shape[1:] != w.shape[1:]:
@@ -39,6 +42,7 @@ def vec_mat_vec_batched(v: Vectors, M: Matrices, w: Vectors) -> PerSample:
 
 
 @compiled
+@by_sample(A=3)
 def slogdet(A: Matrices, *, check: bool = False) -> PerSample:
     """log det A for positive definite matrices. Any other gives NaN, or with `check` a `ValueError`."""
     _check_square(A, "A")

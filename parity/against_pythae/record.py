@@ -22,7 +22,8 @@ def record(name):
     x = np.float32(Random.rand(FEATURES, BATCH) < 0.5)
     weights, restructure = Flux.destructure(build(name, x, WIDTH, LATENT))
     weights = np.round(weights + 0.1 * Random.randn(len(weights)), 3)
-    model, noise = restructure(weights), np.round(Random.randn(LATENT, DRAWS.get(name, 1) * BATCH), 3)
+    # Small noise keeps each probability away from 0, where the ϵ in Flux's logarithm shows.
+    model, noise = restructure(weights), np.round(Random.randn(LATENT, DRAWS.get(name, 1) * BATCH) / 3, 3)
     twin, rows = Twin(name, model, FEATURES, BATCH), torch.tensor(x.T)
     by_sample = torch.tensor(noise.reshape(LATENT, -1, BATCH).T.copy(), dtype=torch.float32)
     case = {"x": x, "weights": weights, "noise": noise, "sizes": [WIDTH, LATENT]}

@@ -63,7 +63,7 @@ class Twin:
 
     def losses(self, x):
         """Each loss with the parameters that it trains."""
-        model, output = self.model, self.model({"data": x}, dataset_size=self.dataset_size)
+        model, output = self.model, self.model({"data": x}, dataset_size=self.dataset_size, epoch=100)
         if self.name == "piwae":
             return [(output.encoder_loss, model.encoder), (output.decoder_loss, model.decoder)]
         if self.name in ("factorvae", "aae"):

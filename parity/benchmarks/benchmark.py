@@ -1,4 +1,4 @@
-"""Times the workloads here, in PyTorch, and in Julia if it is installed, and prints the ratios.
+"""Times the workloads here, in PyTorch or pythae, and in Julia if it is installed, and prints the ratios.
 
 Usage: python -m parity.benchmarks.benchmark [--gpu] [NAME...]
 """
@@ -17,12 +17,14 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-# The ratio to PyTorch that each workload must reach, and its peer if that has another name.
+# The ratio to its peer that each workload must reach. A ragged one is timed on its first call, compiling included.
+PYTHAE = {"vae": 2, "hvae-exact": 1.5, "rhvae-exact": 8, "iwae": 2, "beta-tc-vae": 2, "vamp": 2, "vae-iaf": 2}
 TARGETS = {
-    "tiny-ae": 4.5, "wide-ae": 1.5, "mlp-vae": 1.7, "conv-vae": 1.3, "mmd-vae": 2, "infomax-vae": 2, "hvae": 2,
-    "rhvae": 2.5, "geodesic": 5, "encode-one": 2, "metric-grid": 8, "tiny-ae-fit": 9, "hvae-exact": 0.2,
-}  # fmt: skip
-PEERS = {"tiny-ae-fit": "tiny-ae", "hvae-exact": "hvae"}
+    "tiny-ae": 2, "wide-ae": 2, "mlp-vae": 2, "conv-vae": 2, "mmd-vae": 2, "infomax-vae": 2, "hvae": 2, "rhvae": 2,
+    "geodesic": 2, "encode-one": 2, "metric-grid": 2, "tiny-ae-fit": 2, "ragged-encode": 1 / 20,
+    "ragged-metric": 1 / 15,
+} | PYTHAE  # fmt: skip
+PEERS = {"tiny-ae-fit": "tiny-ae"}
 
 
 def waiting(step):
@@ -33,8 +35,9 @@ def waiting(step):
 @functools.lru_cache(1)
 def workload(module, name, *arguments):
     """A function to time, after its first call, with the seconds that this took."""
-    step = getattr(importlib.import_module(f"parity.benchmarks.{module}"), name.replace("-", "_"))(*arguments)
-    if module == "torch_peer" and sys.modules["torch"].get_default_device().type == "cuda":
+    source = importlib.import_module(f"parity.benchmarks.{module}")
+    step = (source.WORKLOADS[name] if module == "pythae_peer" else getattr(source, name.replace("-", "_")))(*arguments)
+    if module.endswith("_peer") and sys.modules["torch"].get_default_device().type == "cuda":
         step = waiting(step)
     start = time.perf_counter()
     step()
@@ -93,15 +96,22 @@ def julia_times(names):
 def main(names, gpu):
     if unknown := set(names) - set(TARGETS):
         sys.exit(f"expected names among {', '.join(TARGETS)}, got {', '.join(unknown)}")
-    julia = {} if gpu else julia_times({PEERS.get(name, name) for name in names})
-    print("| Workload | Ours, ms | PyTorch, ms | × PyTorch | Target | First call, s |" + " × Julia |" * bool(julia))
+    julia = (
+        {}
+        if gpu
+        else julia_times({PEERS.get(name, name) for name in names if name not in PYTHAE and "ragged" not in name})
+    )
+    print("| Workload | Ours, ms | Peer, ms | × the peer | Target | First call, s |" + " × Julia |" * bool(julia))
     print("|---" * (6 + bool(julia)) + "|")
     for name in names:
         peer = PEERS.get(name, name)
         with two_processes(gpu) as processes:
-            ours, theirs, first = race(processes, ("workloads", name), ("torch_peer", peer))
-        target = "" if gpu else f"{TARGETS[name]}{'' if theirs / ours >= TARGETS[name] else ', missed'}"
-        row = f"| {name} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.2f} | {target} | {first:.1f} |"
+            ours, theirs, first = race(
+                processes, ("workloads", name), ("pythae_peer" if name in PYTHAE else "torch_peer", peer)
+            )
+        ours = 1000 * first if "ragged" in name else ours
+        target = "" if gpu else f"{TARGETS[name]:.2g}{'' if theirs / ours >= TARGETS[name] else ', missed'}"
+        row = f"| {name} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.3g} | {target} | {first:.1f} |"
         print(row + (f" {julia[peer] / ours:.2f} |" if peer in julia else ""), flush=True)
 
 

@@ -5,7 +5,20 @@ from itertools import pairwise
 import numpy as np
 
 import autoencodertoolkit as AET
-from autoencodertoolkit import AEs, Flux, HVAEs, InfoMaxVAEs, MMDVAEs, Random, RHVAEs, VAEs, utils
+from autoencodertoolkit import (
+    AEs,
+    Flux,
+    HVAEs,
+    InfoMaxVAEs,
+    MMDVAEs,
+    Random,
+    RHVAEs,
+    VAEs,
+    flows,
+    models,
+    priors,
+    utils,
+)
 from autoencodertoolkit.diffgeo import NeuralGeodesics as NG
 from autoencodertoolkit.Flux import Chain, Conv, ConvTranspose, Dense, identity, leakyrelu, relu, sigmoid
 
@@ -32,10 +45,9 @@ def wide_vae():
     return gaussian(wide(), 128, 2) * AET.SimpleGaussianDecoder(Chain(*wide(2), Dense(128, 8)))
 
 
-def wide_rhvae():
+def wide_rhvae(exact_dynamics=False):
     metric = RHVAEs.MetricChain(Chain(*wide()), Dense(128, 2), Dense(128, 1))
-    model = RHVAEs.RHVAE(wide_vae(), metric, Random.randn(np.float32, 8, 256), 0.5, 0.01, exact_dynamics=False)
-    return model
+    return RHVAEs.RHVAE(wide_vae(), metric, Random.randn(np.float32, 8, 256), 0.5, 0.01, exact_dynamics=exact_dynamics)
 
 
 def tiny_model():
@@ -106,6 +118,52 @@ def hvae_exact():
 
 def rhvae():
     return stepper(RHVAEs.train_, wide_rhvae(), Random.randn(np.float32, 8, 256), loss_kwargs=FLOW)
+
+
+def rhvae_exact():
+    return stepper(RHVAEs.train_, wide_rhvae(exact_dynamics=True), Random.randn(np.float32, 8, 256), loss_kwargs=FLOW)
+
+
+def wide_step(model):
+    return stepper(AET.train_, model, Random.randn(np.float32, 8, 256))
+
+
+def vae():
+    return wide_step(wide_vae())
+
+
+def iwae():
+    return wide_step(models.IWAE(wide_vae(), 10))
+
+
+def beta_tc_vae():
+    return wide_step(models.BetaTCVAE(wide_vae(), 256))
+
+
+def vamp():
+    plain = wide_vae()
+    return wide_step(AET.VAE(plain.encoder, plain.decoder, prior=priors.Vamp(plain.encoder, Random.rand(8, 50))))
+
+
+def vae_iaf():
+    plain = wide_vae()
+    layers = [flows.Autoregressive(2, (128, 128, 128)) for _ in range(2)]
+    return wide_step(models.FlowEncoder(plain.encoder, layers) * plain.decoder)
+
+
+def groups():
+    """100 batches of 5 to 500 samples."""
+    return [np.ones((8, n), np.float32) for n in np.random.default_rng(0).integers(5, 501, 100)]
+
+
+def ragged_encode():
+    encoder, batches = wide_vae().encoder, groups()
+    return lambda: [encoder(x).mu for x in batches]
+
+
+def ragged_metric():
+    model, batches = wide_rhvae(), groups()
+    return lambda: [(model.vae.decoder(z := model.vae.encoder(x).mu).mu, RHVAEs.G_inv(z, model)) for x in batches]
 
 
 def geodesic():

@@ -28,6 +28,8 @@ class _Layers(Module):
 
     layers: eqx.AbstractVar[tuple[Layer, ...]]
 
+    samplewise = True
+
     def __getitem__(self, index: Any) -> Any:
         """A layer by its 0-based position or its name, or a slice that shares the layers."""
         if not isinstance(index, slice):
@@ -106,6 +108,8 @@ class SkipConnection(Module):
 
     layers: Layer
     connection: Layer = eqx.field(static=True)
+
+    samplewise = True
 
     def __check_init__(self) -> None:
         checks.function(self.layers, "layers")

@@ -74,6 +74,8 @@ class _Convolution(Tieable):
     stride: tuple[int, ...] = eqx.field(static=True)
     pad: tuple[int, ...] = eqx.field(static=True)
 
+    samplewise = True
+
     def _setup(
         self, first: Any, second: Any, sigma: Activation, init: Initialiser, bias: Any, stride: Sizes,
         pad: Sizes | SamePad, dilation: Sizes, groups: int,

@@ -79,6 +79,8 @@ class Dense(Tieable):
     bias: Any
     sigma: Activation = eqx.field(static=True)
 
+    samplewise = True
+
     @overload
     def __init__(
         self, n_in: int, n_out: int, sigma: Activation = identity, *, init: Initialiser = glorot_uniform,
@@ -132,6 +134,10 @@ class Scale(Tieable):
     scale: Array
     bias: Any
     sigma: Activation = eqx.field(static=True)
+
+    @property
+    def samplewise(self) -> bool:
+        return self.scale.ndim == 1
 
     @overload
     def __init__(

@@ -30,6 +30,10 @@ class Switched(Module):
 
     active: eqx.AbstractVar[bool | None]
 
+    @property
+    def samplewise(self) -> bool:
+        return not self.active and getattr(self, "track_stats", True)
+
     def _is_active(self) -> bool:
         return scope.training.value if self.active is None else self.active
 
@@ -119,6 +123,10 @@ class LayerNorm(Module):
     flux: str = eqx.field(default="0.14", static=True)
 
     auxiliary = ("flux",)
+
+    @property
+    def samplewise(self) -> bool:
+        return len(self.size) == 1
 
     @julia_keywords
     def __init__(

@@ -32,6 +32,8 @@ class _Pool(Module):
     pad: tuple[int, ...] = eqx.field(static=True)
     stride: tuple[int, ...] = eqx.field(static=True)
 
+    samplewise = True
+
     def __init__(self, k: Sequence[int], *, pad: Sizes | SamePad = 0, stride: Sizes | None = None) -> None:
         checks.instance(k, tuple | list, "k", "a tuple, such as (2, 2)")
         self.k = per_axis(k, len(k), "k")
@@ -72,6 +74,8 @@ class _AdaptivePool(Module):
 
     out: tuple[int, ...] = eqx.field(static=True, converter=tuple)
 
+    samplewise = True
+
     def _pool(self, x: Array, layer: type[Any]) -> Array:
         check_image(self, x, self.out)
         stride = [size // out for size, out in zip(x.shape, self.out, strict=False)]
@@ -101,6 +105,8 @@ class AdaptiveMeanPool(_AdaptivePool):
 class GlobalMaxPool(Module):
     """The largest value of each channel, as an image of one pixel."""
 
+    samplewise = True
+
     @compiled
     def __call__(self, x: Array) -> Array:
         pixels = x.reshape((math.prod(x.shape[:-2]), *x.shape[-2:]), order="F")
@@ -110,6 +116,8 @@ class GlobalMaxPool(Module):
 
 class GlobalMeanPool(Module):
     """The mean of each channel, as an image of one pixel."""
+
+    samplewise = True
 
     @compiled
     def __call__(self, x: Array) -> Array:
@@ -125,6 +133,8 @@ class Upsample(Module):
     mode: str = eqx.field(static=True)
     scale: Any = eqx.field(static=True)
     size: Any = eqx.field(static=True)
+
+    samplewise = True
 
     @overload
     def __init__(self, mode: str = "nearest", *, scale: Scales | None = None, size: Sizes | None = None) -> None:

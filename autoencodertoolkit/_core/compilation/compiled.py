@@ -20,7 +20,7 @@ from ..internals import is_eager
 from ..mutation.graph import Graph
 from ..mutation.structure import ARRAY, MODULE, keywords_for, tag_of
 from ..user_code.call_sites import CallSite, SiteTrace
-from . import executables
+from . import executables, padding
 from .arguments import Arguments
 from .program import Program, Uncompiled, build_program
 
@@ -89,7 +89,7 @@ def prepare(function: Any, *args: Any, **kwargs: Any) -> tuple[Any, Arguments, l
 
 def _call(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], *, numpy: bool) -> Any:
     if is_eager():
-        program, arguments, traces = _prepare(function, args, kwargs)
+        program, arguments, traces = _prepare(function, args, kwargs, may_pad=True)
         return program.run(arguments, traces, numpy=numpy)
     if scope.here().retraced:
         program, arguments, traces = _prepare(function, args, kwargs)
@@ -105,7 +105,7 @@ def _forward(function: Callable[..., Any], model: Any, x: np.ndarray) -> Any:
     known, shortcut = graph.memo.get(_forward, (None, None))
     if shortcut and known == signature:
         return shortcut(x)
-    program, arguments, traces = _prepare(function, (model, x), {})
+    program, arguments, traces = _prepare(function, (model, x), {}, may_pad=True)
     if graph.dtype is not None and known != signature and type(program) is Program and scope.tracking.value:
         graph.memo[_forward] = signature, (shortcut := program.shortcut(graph))
         if shortcut:
@@ -114,7 +114,7 @@ def _forward(function: Callable[..., Any], model: Any, x: np.ndarray) -> Any:
 
 
 def _prepare(
-    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    function: Callable[..., Any], args: Any, kwargs: dict[str, Any], *, may_pad: bool = False
 ) -> tuple[Any, Arguments, list[SiteTrace]]:
     data, kwargs, dtype = _with_data(function, args, kwargs)
     data.append(kwargs and keywords_for(None, kwargs))
@@ -133,6 +133,8 @@ def _prepare(
         entry = _lookup(key := (key, traces[-1].key))
     if entry is not None:
         return entry, arguments, traces
+    if may_pad and (padded := padding.plan(function, data[:-1], kwargs, _prepare)):
+        return padded, arguments, traces
 
     try:
         program, sites = build_program(function, arguments, traces, dtype, fixed_numbers=fixed)

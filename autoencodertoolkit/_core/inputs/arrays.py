@@ -107,7 +107,7 @@ def like_data(function: F) -> F:
     return cast(F, call)
 
 
-def beside(value: Any, neighbour: Array) -> Array:
+def beside(value: Any, neighbour: Array | None) -> Array:
     """Puts `value` on the devices of `neighbour`, and no more firmly: a change of either recompiles."""
     fixed = isinstance(neighbour, jax.Array) and not is_traced(neighbour) and neighbour.committed
     return jax.device_put(value, neighbour.sharding if fixed else None)

@@ -32,12 +32,14 @@ class Module(eqx.Module):
         untrained: Fields that no optimiser touches, such as running statistics.
         auxiliary: Untrained fields that `Flux.state` leaves out too.
         optional: Fields that Julia's struct lacks, which `Flux.state` leaves out while they are None.
+        samplewise: Whether a module of this package treats each sample on its own, if its fields do.
     """
 
     __slots__ = ("_graph",)  # the cached walk of this module
     untrained: ClassVar[tuple[str, ...]] = ()
     auxiliary: ClassVar[tuple[str, ...]] = ()
     optional: ClassVar[tuple[str, ...]] = ()
+    samplewise: ClassVar[Any] = False
 
     def __init_subclass__(cls, *, init: bool = False, **kwargs: Any) -> None:
         """`class Child(Parent, init=False)` tells type checkers that the constructor is inherited."""

@@ -20,11 +20,15 @@ class Tie(Recyclable):
 
     value: Any
 
+    samplewise = True
+
 
 class Transpose(Module):
     """The transpose of another layer's matrix, as `Flux.transpose` gives it."""
 
     parent: Any
+
+    samplewise = True
 
 
 class Tieable(Recyclable):

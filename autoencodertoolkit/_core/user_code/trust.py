@@ -74,8 +74,8 @@ def is_trusted(code: Any) -> bool:
     A name only says where to look: what counts is that the object is found there, which a wrapper is not.
     """
     if isinstance(code, type):
-        return code in _pure_classes or _is_exported(code)
-    return _is_exported(code) or _is_closed(code, frozenset())
+        return code in _pure_classes or is_exported(code)
+    return is_exported(code) or _is_closed(code, frozenset())
 
 
 def is_plain(function: Any) -> bool:
@@ -105,7 +105,7 @@ def is_constant(value: Any, enclosing: frozenset[int] = frozenset()) -> bool:
     if isinstance(value, (*CONSTANTS, float, complex, types.ModuleType)) or id(value) in enclosing:
         return True
     if callable(value):
-        return _is_exported(value) or _is_closed(value, enclosing)
+        return is_exported(value) or _is_closed(value, enclosing)
     if isinstance(value, tuple | frozenset):
         return all(is_constant(item, enclosing) for item in value)
     frozen = dataclasses.is_dataclass(value) and value.__dataclass_params__.frozen  # type: ignore[union-attr]
@@ -132,7 +132,8 @@ def globals_read(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
         yield from ((name, function.__globals__[name]) for name in code.co_names if name in function.__globals__)
 
 
-def _is_exported(code: Any) -> bool:
+def is_exported(code: Any) -> bool:
+    """Whether this very function or class stands in one of our modules, or of the libraries that we vouch for."""
     name, home = getattr(code, "__name__", None), str(getattr(code, "__module__", None))
     ours = home.partition(".")[0] == _PACKAGE and home in sys.modules
     namespaces = (vars(sys.modules[home]),) if ours else _LIBRARIES
