@@ -75,13 +75,19 @@ const RULES = Dict(
     "AccumGrad" => Optimisers.OptimiserChain(Optimisers.AccumGrad(2), Optimisers.Adam()),
     "OptimiserChain" => Optimisers.OptimiserChain(Optimisers.ClipNorm(0.1), Optimisers.AdamW()),
     "centred RMSProp" => Optimisers.RMSProp(; centred=true),
+    "image layers" => Optimisers.Momentum(),
+    "NeuralGeodesic" => Optimisers.Momentum(),
     "Descent" => Optimisers.Descent(0.1),
     "Rprop" => Optimisers.Rprop(1e-3, (0.5, 1.2), (1e-6, 50.0)),
 )
 rule(case) = get(() -> haskey(MODELS, case) ? Optimisers.Adam() : getfield(Optimisers, Symbol(case))(), RULES, case)
 
 step!(model, x, opt) = parentmodule(typeof(model)).train!(model, x, opt)
-step!(curve::NG.NeuralGeodesic, _, opt) = NG.train!(curve, rhvae(), collect(range(0.0f0, 1.0f0, 8)), opt)
+function step!(curve::NG.NeuralGeodesic, _, opt)
+    model = rhvae()
+    RHVAEs.update_metric!(model)  # Python's follows its networks from the start.
+    NG.train!(curve, model, collect(range(0.0f0, 1.0f0, 8)), opt)
+end
 
 "Loads a file, about which JLD2 must have no warning."
 load(name) = @test_logs JLD2.load(joinpath(FOLDER, "$name.jld2"))

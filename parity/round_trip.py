@@ -20,13 +20,13 @@ import numpy as np
 import scipy.sparse
 
 import autoencodertoolkit as AET
+import autoencodertoolkit.diffgeo.NeuralGeodesics as NG
 from autoencodertoolkit import JLD2, Flux, Random, StatsBase
 from autoencodertoolkit.Flux import Chain, Dense, identity, sigmoid, softplus, tanh
 from autoencodertoolkit.JLD2 import _table
 
 SIZES = 5, 2, [6], [tanh]
-# Julia differentiates the Hamiltonian energies by finite differences in Float32.
-TOLERANCES = {"HVAE": 1e-3, "RHVAE": 1e-3}
+TOLERANCES = {"NeuralGeodesic": 1e-3}  # that of the recordings, as its velocity is a finite difference in float32
 
 
 def ae():
@@ -96,7 +96,7 @@ MODELS = {
     "InfoMaxVAE": lambda: AET.InfoMaxVAE(vae(), AET.InfoMaxVAEs.MutualInfoChain(*SIZES, identity)),
     "HVAE": lambda: AET.HVAEs.HVAE(vae(), exact_dynamics=False),
     "RHVAE": rhvae,
-    "NeuralGeodesic": lambda: AET.diffgeo.NeuralGeodesics.NeuralGeodesic(
+    "NeuralGeodesic": lambda: NG.NeuralGeodesic(
         Chain(Dense(1, 4, tanh), Dense(4, 2)), np.float32([0, 0]), np.float32([1, 2])
     ),
 }
@@ -111,13 +111,15 @@ RULES = {
     for full_name, cls in _table.CLASSES.items()
     if (name := full_name.removeprefix("Optimisers.")) != full_name
 } | SPECIAL_RULES
+# The last bias of these has a gradient of zero, whose rounding error Adam would enlarge to a whole step.
+WITH_MOMENTUM = "image layers", "NeuralGeodesic"
 
 
 def train(case, model, x, opt, seed, steps):
     Random.seed_(seed)
     for _ in range(steps):
         if case == "NeuralGeodesic":
-            AET.diffgeo.NeuralGeodesics.train_(model, rhvae(), np.linspace(0, 1, 8, dtype=np.float32), opt)
+            NG.train_(model, rhvae(), np.linspace(0, 1, 8, dtype=np.float32), opt)
         else:
             AET.train_(model, x, opt)
 
@@ -166,7 +168,7 @@ def main(folder, julia, *cases):
         Random.seed_(1)
         model = MODELS.get(case, ae)()
         x = Random.rand(np.float32, *((8, 8, 1) if case == "image layers" else (5,)), 16)
-        opt = Flux.setup(RULES.get(case, Flux.Adam()), model)
+        opt = Flux.setup(RULES.get(case, Flux.Momentum() if case in WITH_MOMENTUM else Flux.Adam()), model)
         train(case, model, x, opt, seed=2, steps=3)
         JLD2.jldsave(folder / f"{case}.jld2", model=model, model_state=Flux.state(model), opt=opt, x=x)
         runs[case] = model, x, opt
@@ -187,7 +189,7 @@ def main(folder, julia, *cases):
         errors.append(np.abs(weights(theirs) - weights(model)).max())
         moved = np.abs(weights(model) - before).max()
         print(f"{case:18} moved {moved:.1e}, differs by {errors[0]:.1e} in Julia and by {errors[1]:.1e} afterwards")
-        if not max(errors) <= min(TOLERANCES.get(case, 1e-5) * max(1, np.abs(before).max()), moved / 10):
+        if not max(errors) <= min(TOLERANCES.get(case, 1e-5), moved / 100):
             failed.append(case)
     sys.exit(f"failed: {failed}" if failed else 0)
 
