@@ -22,6 +22,7 @@ from . import (
     priors,
     results,
     samplers,
+    sklearn,
     tabular,
     utils,
 )
@@ -152,6 +153,7 @@ __all__ = [
     "results",
     "sample",
     "samplers",
+    "sklearn",
     "spherical_logprior",
     "tabular",
     "train_",

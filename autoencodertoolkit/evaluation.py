@@ -138,6 +138,19 @@ def _noise_of(key: Key) -> contextlib.AbstractContextManager[None]:
     return contextlib.nullcontext() if key is None else noise.aside(noise.generator(key))
 
 
+def _usable(model: Any, x: np.ndarray, condition: Condition) -> np.ndarray:
+    """Which samples are finite, or only have missing cells that the decoder leaves out and the encoder copes with."""
+
+    def each(holds: np.ndarray) -> np.ndarray:
+        return holds.reshape(-1, holds.shape[-1]).all(0)
+
+    finite = each(np.isfinite(x))
+    if finite.all() or isinstance(model, AbstractEncoder) or not autoencoder_of(model).decoder.skips_missing:
+        return finite
+    codes = first_of(_encoded(autoencoder_of(model), x, condition=condition))
+    return finite | (each(~np.isinf(x)) & each(np.isfinite(codes)))
+
+
 def _in_batches(model: Any, function: Callable[..., Any], x: Data, condition: Condition, batchsize: int) -> Any:
     """`function(x, condition=condition)`, with only one batch of `x` in memory at a time."""
     if isinstance(x, jax.Array):
@@ -160,11 +173,14 @@ def _in_batches(model: Any, function: Callable[..., Any], x: Data, condition: Co
     whole = None
     for start in range(0, x.shape[-1], size):
         batch = x[..., start : start + size]
-        if not (finite := np.isfinite(batch).reshape(-1, batch.shape[-1]).all(0)).all():
-            raise ValueError(f"x must be finite, got NaN or Inf in sample {start + finite.argmin()}: drop or fill it")
+        given = None if condition is None else condition[..., start : start + size]
         try:
             with scope.tracking(False):
-                part = function(batch, condition=None if condition is None else condition[..., start : start + size])
+                if not (usable := _usable(model, batch, given)).all():
+                    raise ValueError(
+                        f"x must be finite, got NaN or Inf in sample {start + usable.argmin()}: drop or fill it"
+                    )
+                part = function(batch, condition=given)
         except ValueError as error:
             if "shape" in str(error):
                 error.add_note(f"x has shape {x.shape}. Samples lie along its last axis: a table may need x.T.")

@@ -104,7 +104,7 @@ def latent(
     count = 10 if len(classes) <= 10 else 20
     dots = ax.scatter(across, up, c=codes, cmap=f"tab{count}", vmin=-0.5, vmax=count - 0.5, **style)
     keys = [ax.scatter([], [], color=colour, s=30, linewidths=0) for colour in dots.to_rgba(np.arange(len(classes)))]
-    names = [f"{label:g}" if labels.dtype.kind == "f" else str(label) for label in classes]
+    names = [f"{label:g}" if labels.dtype.kind == "f" else str(label).replace("$", r"\$") for label in classes]
     ax.legend(keys, names, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1), frameon=False, handletextpad=0)
     return ax
 

@@ -1,16 +1,23 @@
 """The families that the estimator and the command line know by name."""
 
-from collections.abc import Callable
+import itertools
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import Flux, Random, flows, models, priors, samplers, utils
+from .._core.inputs import checks
 from ..HVAEs import HVAE
 from ..InfoMaxVAEs import InfoMaxVAE, MutualInfoChain
 from ..MMDVAEs import MMDVAE
 from ..RHVAEs import RHVAE, MetricChain
 from .parts import Parts
+
+MOST_LATENTS = 1024
+MOST_WEIGHTS = 2**28
+"""With their gradients and Adam's moments, those take 4 GB."""
 
 
 class Family(NamedTuple):
@@ -110,3 +117,32 @@ FAMILIES = {
     "rae": Family(lambda parts: models.RAE(parts.ae()), deterministic=True, prior=samplers.mixture),
     "vqvae": Family(_quantised, deterministic=True, prior=samplers.mixture),
 }
+
+
+def family_named(name: str) -> Family:
+    """The entry of `FAMILIES`."""
+    checks.choice(name, FAMILIES, "model")
+    return FAMILIES[name]
+
+
+def loss_keywords(name: str, beta: float, share: float = 1.0) -> dict[str, Any]:
+    """The keywords of a family's loss, for a `share` of the weight `beta`."""
+    checks.numbers(beta=beta)
+    if not 0 <= beta < math.inf:
+        raise ValueError(f"beta must be finite and not negative, got {beta}")
+    if (keywords := family_named(name).beta) is None and beta != 1:
+        raise ValueError(f"beta must be 1 for the {name}, whose loss has no such weight, got {beta}")
+    return {} if keywords is None else keywords(float(beta * share))
+
+
+def check_size(name: str, n_features: int, n_latent: int, hidden: Sequence[int]) -> None:
+    """Refuses a model that would fill the memory."""
+    if n_latent > MOST_LATENTS:
+        raise ValueError(f"the size of a code must be at most {MOST_LATENTS:,}, got {n_latent:,}")
+    widths = [n_features, *map(int, hidden), int(n_latent)]
+    weights = 2 * sum(a * b for a, b in itertools.pairwise([*widths, n_features]))
+    if (weights := weights + (name == "rhvae") * (widths[-2] + 128) * widths[-1] ** 2) > MOST_WEIGHTS:
+        raise ValueError(
+            f"the hidden and latent sizes must give at most {MOST_WEIGHTS:,} weights, got {weights:,} for the {name} "
+            f"of {n_features} features"
+        )

@@ -7,7 +7,8 @@ import numpy as np
 from ..tabular.mixed import LEAST_SIGMA
 
 _MOST_ROUNDS = 100
-_WORK = 2**30
+_TOLERANCE = 2e-3  # of a log variance
+_WORK = 2**32
 """The multiplications that all rounds together may take."""
 _LEAST_PRIOR_VARIANCE = 0.02
 
@@ -50,7 +51,7 @@ def factor_analysis(features: np.ndarray, condition: np.ndarray, n_latent: int, 
     size, seen = k + len(covariates), known.astype(float)
     work = (d + n) * size**2 + d * n * size + 20 * d * size**3 if complete else (d * n + 20 * (d + n) * size) * size**2
     weights, variance = np.hstack([loadings, offsets]), np.square(sigma)
-    rounds = min(_MOST_ROUNDS, 8 * _WORK // work) if max(d, n) * size**2 <= 2**23 else 0
+    rounds = min(_MOST_ROUNDS, _WORK // work) if max(d, n) * size**2 <= 2**23 else 0
     squares = weights[:, :, None] * weights[:, None, :] if rounds else np.zeros(0)
     for _ in range(rounds):
         # The posterior of each row's z. Complete rows share their covariance.
@@ -68,11 +69,13 @@ def factor_analysis(features: np.ndarray, condition: np.ndarray, n_latent: int, 
         weights = (doubt @ products[..., None])[..., 0] / variance[:, None]
         squares = weights[:, :, None] * weights[:, None, :] + doubt
         residual = np.square(filled).sum(1) - 2 * (weights * products).sum(1) + (squares * totals).sum((1, 2))
-        variance = np.maximum((residual + 0.1) / np.maximum(seen.sum(1), 1), np.square(least))
+        before, variance = variance, np.maximum((residual + 0.1) / np.maximum(seen.sum(1), 1), np.square(least))
         # Giving z unit covariance changes no prediction, and saves most of the rounds.
         change = np.eye(size)
         change[:k, :k] = np.linalg.cholesky(moments[:, :k, :k].mean(0))
         weights, squares = weights @ change, change.T @ squares @ change
+        if np.abs(np.log(variance / before)).max() < _TOLERANCE:
+            break
     sigma = np.sqrt(np.maximum(variance, 1.1 * LEAST_SIGMA**2))
     whitened = weights[:, :k] / sigma[:, None]
     loadings = weights[:, :k] @ np.linalg.eigh(whitened.T @ whitened)[1][:, ::-1]

@@ -11,6 +11,7 @@ from ..Flux.layers.containers import Layer
 from ..results import Widened
 from ..training import compiled
 from ..typing import Array, Latent, PerSample, Record, Samples
+from ..utils._factorise import cholesky, inverse
 from ..utils._gaussian import log_density
 from .counts import along_features
 
@@ -72,12 +73,16 @@ def _infer(
     """The means of the features, and T, from the precision I + Σⱼ wⱼwⱼᵀ/σⱼ² over each row's known features."""
     whitened, identity = loadings / sigma[:, None], jnp.eye(loadings.shape[1], dtype=loadings.dtype)
     offset, known = offsets[:, :-1] @ condition + offsets[:, -1:], (~missing).astype(loadings.dtype)
-    precision = identity + jnp.einsum("jn,jk,jl->nkl", known, whitened, whitened)
-    factor = jax.lax.linalg.cholesky(precision, symmetrize_input=False)
-    inverse = jax.scipy.linalg.solve_triangular(factor, jnp.broadcast_to(identity, factor.shape), lower=True)
-    pull = whitened.T @ (known * (features - offset) / sigma[:, None])
-    z = jnp.einsum("nmk,nm->kn", inverse, jnp.einsum("nml,ln->nm", inverse, pull))
-    widening = inverse.transpose(2, 1, 0) * jnp.sqrt(1 + jnp.square(whitened).sum(0))[:, None, None]
+    precision = identity[..., None] + jnp.einsum("jk,jl,jn->kln", whitened, whitened, known)
+    factor, covariance = cholesky(precision), inverse(precision)
+    z = jnp.zeros_like(precision[0])
+    for _ in range(2):  # the second pass mends the rounding errors of the inverse
+        pull = whitened.T @ (known * ((features - offset) / sigma[:, None] - whitened @ z)) - z
+        z += (covariance * pull).sum(1)
+    # The transposed inverse of the factor, whose diagonal and zeros are known exactly.
+    above = jnp.einsum("kmn,mln->kln", covariance, factor) * jnp.triu(jnp.ones_like(identity), 1)[..., None]
+    root = above + identity[..., None] / jnp.diagonal(factor).T
+    widening = root * jnp.sqrt(1 + jnp.square(whitened).sum(0))[:, None, None]
     return loadings @ z + offset, jnp.where(missing.any(0), widening, identity[..., None])
 
 

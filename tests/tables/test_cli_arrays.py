@@ -1,16 +1,15 @@
-"""The command line."""
+"""The command line on images and arrays."""
 
 import subprocess
 import sys
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
 import autoencodertoolkit as AET
 from autoencodertoolkit import JLD2
-from autoencodertoolkit.__main__ import FAMILIES, _build, _load, main
+from autoencodertoolkit.cli import arrays, main
 
 RNG = np.random.default_rng(0)
 
@@ -25,25 +24,22 @@ def saved(x):
     return Path("x.npy")
 
 
-def test_the_default_job_learns_the_digits():
+@pytest.mark.slow
+def test_the_default_job_learns_the_digits_and_keeps_its_compiled_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR", raising=False)
     command = [sys.executable, "-m", "autoencodertoolkit", "--epochs", "3", "--batchsize", "479", "--model", "ae"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "1437 training and 360 test samples of 8x8 pixels" in done.stdout and not done.stderr
     first, _, last = JLD2.load("results/ae.jld2", "val_loss")
     assert last < first and f"test loss {last:.5g}" in done.stdout
     assert Path("results/overview.png").read_bytes().startswith(b"\x89PNG")
+    assert (kept := set(Path("autoencodertoolkit/compiled").glob("*-cache")))
+    subprocess.run([*command, "--seed", "1", "--rate", "0.01"], check=True)
+    assert set(Path("autoencodertoolkit/compiled").glob("*-cache")) == kept
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_every_family_is_built_to_fit_the_data(family):
-    """Tracing is enough here: the families have their own tests, and compiling all six takes half a minute."""
-    x = RNG.random((4, 8), np.float32)
-    model = _build(family, x, 3, [8, 5])
-    assert type(model).__name__.lower() == family
-    with_key = {} if family == "ae" else {"key": jax.random.key(0)}
-    assert jax.eval_shape(lambda: model.loss(x, **with_key)).shape == ()
-
-
+@pytest.mark.slow
 def test_a_table_in_any_units_is_learnt():
     table = RNG.normal(size=(40, 1)) * [1e4, -1e-3, 5, 0] + [1e6, 0, -7, 3]
     options = "--samples first --epochs 40 --batchsize 8 --hidden 8 --rate 0.01 --out a/b"
@@ -62,15 +58,15 @@ def test_a_table_in_any_units_is_learnt():
 )
 def test_images_arrive_upright_from_each_layout(axes, samples):
     images = np.tile(RNG.integers(256, size=(5, 4, 3, 1), dtype=np.uint8), 10)
-    problem = _load(saved(images.transpose(axes)), samples)
+    problem = arrays.read(saved(images.transpose(axes)), samples)
     assert problem.shape == (5, 4, 3) and problem.train.shape == (60, 8) and problem.test.shape == (60, 2)
     np.testing.assert_allclose(problem.test[:, 0] * 255, images[..., 0].ravel(order="F"), rtol=1e-6)
 
 
 @pytest.mark.parametrize("dtype", [bool, np.uint8, np.int8, int, np.float16, ">f8"])
 def test_images_of_any_type_span_the_unit_range(dtype):
-    problem = _load(saved((np.arange(120).reshape(10, 3, 4) % 3 * 8).astype(dtype)), "first")
-    assert problem.shape == (4, 3) and problem.train.dtype == np.float32
+    problem = arrays.read(saved((np.arange(120).reshape(10, 3, 4) % 3 * 8).astype(dtype)), "first")
+    assert problem.shape == (4, 3) and problem.train.itemsize <= 4
     assert (problem.train.min(), problem.train.max()) == (0, 1)
 
 
@@ -86,7 +82,7 @@ def test_images_of_any_type_span_the_unit_range(dtype):
         ("--samples first", "--samples needs --data"),
         ("--data missing.npy", "missing.npy"),
         ("--data .", "train-images-idx3-ubyte"),
-        ("--data table.csv", "a .npy file of numbers"),
+        ("--label digit", "--label needs --data to be a table"),
         ("--out table.csv", "table.csv"),
     ],
 )
@@ -120,7 +116,7 @@ def test_a_bad_array_gets_a_short_error(x, message, capsys):
 def test_earlier_files_move_to_numbered_folders():
     models = []
     for seed in range(3):
-        main(f"--data {saved(RNG.random((3, 10)))} --samples last --model ae --epochs 1 --seed {seed}".split())
+        main(f"--data {saved(RNG.random((3, 10)) < 0.5)} --samples last --model ae --epochs 1 --seed {seed}".split())
         models.append(Path("results/ae.jld2").read_bytes())
     assert [Path("results", folder, "ae.jld2").read_bytes() for folder in ("1", "2", ".")] == models
     assert Path("results/2/overview.png").exists()

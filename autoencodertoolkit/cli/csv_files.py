@@ -1,0 +1,107 @@
+"""Reading and writing CSV files. DuckDB finds the separator and the header, and we check what it found."""
+
+import glob
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import numpy as np
+import pandas as pd
+
+from ..JLD2._atomic import replacing
+
+MOST_BYTES = 2**31
+MOST_COLUMNS = 50_000
+_CELLS_AT_ONCE = 2**21
+_NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
+_RAGGED = "Give every row as many cells as the header, remove any notes below the table, or name the --separator"
+
+
+def read(path: Path, separator: str | None, header: bool | None, convert: Callable[[pd.Series], Any]) -> pd.DataFrame:
+    """The table, without its empty rows. Each column passes through `convert`, as text that is numbered from 1."""
+    if not 0 < (size := path.stat().st_size) <= MOST_BYTES:
+        raise ValueError(f"--data must be a file of 1 to {MOST_BYTES:,} bytes, got {size:,} in {path}")
+    given = {"path": glob.escape(str(path.absolute())), "delim": separator, "header": header}
+    given = {name: value for name, value in given.items() if value is not None}
+    arguments = "$path, all_varchar = true, quote = '\"', escape = '\"', comment = ''"
+    arguments += "".join(f", {name} = ${name}" for name in given if name != "path")
+    settings: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "temp_directory": ""}
+    with duckdb.connect(config=settings) as database:
+        try:
+            found = f"SELECT SkipRows, HasHeader, len(Columns) FROM sniff_csv({arguments})"
+            (skipped, has_header, width), *_ = database.execute(found, given).fetchall()
+            if width > MOST_COLUMNS:
+                raise ValueError(f"--data must have at most {MOST_COLUMNS:,} columns, got {width:,}")
+            database.execute(f"CREATE TABLE cells AS FROM read_csv({arguments})", given)
+        except duckdb.Error as error:
+            cause = " ".join(str(error).partition("\nPossible")[0].split())[:400]
+            raise ValueError(
+                f"--data must be a CSV file in UTF-8, a .npy file or a folder, got {path}: {cause}"
+            ) from None
+        first = database.sql("FROM cells LIMIT 100")
+        _check(
+            pd.DataFrame(first.fetchall(), columns=first.columns, dtype=object), skipped, has_header, header is not None
+        )
+        return _converted(database, first.columns, convert)
+
+
+def _converted(database: Any, names: list[str], convert: Callable[[pd.Series], Any]) -> pd.DataFrame:
+    """A few columns at a time, as a number takes far less memory than its text."""
+    n = database.execute("SELECT count(*) FROM cells").fetchone()[0]
+    columns, filled, step = {}, np.zeros(n, bool), max(_CELLS_AT_ONCE // n, 1)
+    for start in range(0, len(names), step):
+        positions = ", ".join(f"#{index + 1}" for index in range(start, min(start + step, len(names))))
+        for name, cells in database.execute(f"SELECT {positions} FROM cells").fetchnumpy().items():
+            known = ~np.ma.getmaskarray(cells)
+            columns[name] = convert(pd.Series(np.where(known, cells, None), pd.RangeIndex(1, n + 1), object, name))
+            filled |= known
+    return pd.DataFrame(columns)[filled]
+
+
+def _check(first: pd.DataFrame, skipped: int, has_header: bool, is_told: bool) -> None:
+    """Refuses a reading that has lost rows or columns, by the `first` rows that it gave."""
+    names = pd.Series(first.columns, dtype=object)
+    numeric, unnamed = names.str.fullmatch(_NUMBER), names.str.fullmatch(r"column\d+")
+    if skipped and (not has_header or numeric.mean() > 0.5 or first.empty):
+        raise ValueError(f"--data has other numbers of cells before and after line {skipped}. {_RAGGED}")
+    if first.empty:
+        raise ValueError("--data must have rows below its header, got none")
+    top = first.iloc[0].fillna("").astype(str)
+    if len(names) == 1 and re.search(r"[,;\t|]", names[0] if has_header else top.iloc[0]):
+        raise ValueError(f"--data reads as one column, because its rows differ in their numbers of cells. {_RAGGED}")
+    if (has_header and names.str.contains(r"[;\t]").any()) or (not has_header and top.str.contains(r"[;\t]").any()):
+        raise ValueError("--data has several possible separators, perhaps with decimal commas: name the --separator")
+    if has_header and not unnamed[0] and len(names) > 1 and unnamed[1:].all() and not is_told:
+        raise ValueError(
+            f"--data begins with a title, {names[0]!r:.60}, that has the cells of a header: delete that row"
+        )
+    if not is_told and ((has_header and numeric.mean() > 0.5) or (not has_header and _counts_up(top, first[1:]))):
+        raise ValueError("--data begins with numbers that may name its columns: say so with --header, or --no-header")
+    if skipped:
+        print(f"Skipped {skipped} line{'s' * (skipped > 1)} above the header")
+    if not has_header:
+        print(f"Found no header, so the columns are {names.iloc[0]} to {names.iloc[-1]}")
+
+
+def _counts_up(row: pd.Series, others: pd.DataFrame) -> bool:
+    """Whether a row is evenly rising numbers, as positions, years or wavelengths are, and the next one is not."""
+
+    def rises(row: pd.Series) -> bool:
+        steps = pd.to_numeric(row, errors="coerce").dropna().diff().dropna()
+        return len(steps) > 0 and bool((steps > 0).all() and np.allclose(steps, steps.iloc[0], 0.1))
+
+    return rises(row) and not (len(others) and rises(others.iloc[0]))
+
+
+def write(frame: pd.DataFrame, path: Path) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    frame = frame.apply(lambda column: column if column.dtype.kind in "biuf" else column.astype(object).map(_inert))
+    with replacing(path) as file:
+        frame.rename(columns=_inert).to_csv(file, index=False, encoding="utf-8")
+
+
+def _inert(cell: Any) -> Any:
+    runs = isinstance(cell, str) and cell.lstrip(" ").startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if runs and not re.fullmatch(_NUMBER, cell.strip()) else cell
