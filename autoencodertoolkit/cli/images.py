@@ -52,8 +52,9 @@ def _train(name: str, images: Images, options: argparse.Namespace) -> tuple[Any,
     with Random.seeded(options.seed):
         some = images.train[:, :: math.ceil(n / 5000)]
         model = family.build(PixelParts(some, None, options.latent, options.hidden, family.deterministic))
+        few = n < 100 * options.batchsize  # else a smaller last batch is not worth a program of its own
         history = fit(
-            model, images.train, Flux.Adam(options.rate), epochs=epochs, batchsize=options.batchsize,
+            model, images.train, Flux.Adam(options.rate), epochs=epochs, batchsize=options.batchsize, partial=few,
             validation=images.test, loss_kwargs=loss_keywords(name, 1.0), progress=sys.stderr.isatty(),
         )  # fmt: skip
     first, last = history.val_loss[0], history.val_loss[-1]

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 
-from .. import Flux
+from .. import Flux, Random
 from ..AEs import AE
 from ..decoders import BernoulliDecoder, Decoder
 from ..encoders import Encoder, JointGaussianLogEncoder
@@ -113,21 +113,30 @@ class Parts(abc.ABC):
 
 
 class PixelParts(Parts):
-    """For features in [0, 1], with a Bernoulli likelihood."""
+    """For features in [0, 1], with a Bernoulli likelihood. The model starts from their mean."""
 
     activation = Flux.relu
 
     def trunk(self) -> tuple[Flux.Chain, int]:
-        return Flux.Chain(*self.layers(self.n_input + self.n_condition)), self.hidden[-1]
+        first, *others = self.layers(self.n_input + self.n_condition)
+        first.bias = -np.asarray(first.weight)[:, : self.n_input] @ self._mean()
+        return Flux.Chain(first, *others), self.hidden[-1]
 
     def heads(self, width: int) -> tuple[Layer, Layer]:
-        return self.dense(width, self.n_latent), self.dense(width, self.n_latent, gain=0.1)
+        logsigma = self.dense(width, self.n_latent, gain=0.1)
+        logsigma.bias = np.full(self.n_latent, -1.5)  # so that noise does not drown the first codes
+        return self.dense(width, self.n_latent), logsigma
 
     def decoder(self) -> Any:
-        *layers, last = self.network(self.n_latent + self.n_condition, self.n_input, self.hidden[::-1], gain=0.1)
-        mean = (self.data.sum(1, float) + 0.5) / (self.data.shape[1] + 1)
-        last = Flux.Dense(np.array(last.weight), np.log(mean / (1 - mean)).astype(np.float32), Flux.sigmoid)
-        return (Decoder if self.deterministic else BernoulliDecoder)(Flux.Chain(*layers, last))
+        first, *others = self.layers(self.n_latent + self.n_condition, self.hidden[::-1])
+        # Adam's steps have one size, so large features, with kinks all over the prior, let the next layer learn sooner.
+        first.weight, first.bias = 4 * np.asarray(first.weight), 2 * Random.randn(len(first.weight))
+        last, mean = self.dense(self.hidden[0], self.n_input, Flux.sigmoid, gain=0.1), self._mean()
+        last.bias = np.log(mean / (1 - mean))
+        return (Decoder if self.deterministic else BernoulliDecoder)(Flux.Chain(first, *others, last))
+
+    def _mean(self) -> np.ndarray:
+        return (self.data.sum(1, float) + 0.5) / (self.data.shape[1] + 1)
 
 
 @dataclasses.dataclass

@@ -80,7 +80,24 @@ def test_a_table_is_encoded_filled_and_imitated_and_its_model_applied(capsys):
         "price": np.where(size > 0, r"$\x$", "_cheap"),
     })  # fmt: skip
     table.to_csv("t.csv", index=False)
-    main("--data t.csv --label price --model vae --hidden 8 --epochs 20 --rate 0.01 --synthetic 30".split())
+    main(
+        [
+            "--data",
+            "t.csv",
+            "--label",
+            "price",
+            "--model",
+            "vae",
+            "--hidden",
+            "8",
+            "--epochs",
+            "20",
+            "--rate",
+            "0.01",
+            "--synthetic",
+            "30",
+        ]
+    )
     assert "carried through: 'row', 'patient_id', 'seen', 'price'" in capsys.readouterr().out
     codes, filled, rows = (
         pd.read_csv(f"results/{name}.csv", dtype={"patient_id": str}) for name in ("codes", "filled", "synthetic")
@@ -91,7 +108,7 @@ def test_a_table_is_encoded_filled_and_imitated_and_its_model_applied(capsys):
     assert list(rows) == ["a", "'=b", "kind"] and set(rows.kind) == {"'=1+1", "'-low"} and len(rows) == 30
 
     table.iloc[:20, ::-1].drop(columns="price").to_csv("new.csv", index=False, sep=";")
-    main("--load results/vae.jld2 --data new.csv".split())
+    main(["--load", "results/vae.jld2", "--data", "new.csv"])
     applied = pd.read_csv("results/codes.csv", dtype={"patient_id": str})
     pd.testing.assert_frame_equal(applied, codes[applied.columns][:20])
     assert sorted(path.name for path in Path("results/1").iterdir()) == ["codes.csv", "filled.csv"]

@@ -174,8 +174,16 @@ def test_a_search_over_a_pipeline_prefers_the_true_bound(plain):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "check",
-    "dont_overwrite_parameters estimators_empty_data_messages estimators_unfitted fit2d_1sample fit2d_predict1d "
-    "methods_sample_order_invariance methods_subset_invariance no_attributes_set_in_init".split(),
+    [
+        "dont_overwrite_parameters",
+        "estimators_empty_data_messages",
+        "estimators_unfitted",
+        "fit2d_1sample",
+        "fit2d_predict1d",
+        "methods_sample_order_invariance",
+        "methods_subset_invariance",
+        "no_attributes_set_in_init",
+    ],
 )
 def test_scikit_learns_checks_of_three_columns(check):
     """The others have tables of other shapes. `parity.benchmarks.tables checks` runs them all."""
