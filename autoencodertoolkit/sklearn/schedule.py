@@ -51,6 +51,7 @@ def train(
             model, rows, opt, epochs=left, validation=validation, patience=patience, callback=set_rate,
             loss_kwargs=lambda epoch: loss_keywords(family, beta, warmth(epoch)), progress=progress,
         )  # fmt: skip
+        patience = patience and max(patience // 2, 3)  # a lower rate helps at once, or not at all
         for values in zip(*history.metrics.values(), strict=True):
             spared = beta * (1 - warmth(1)) if loss_keywords(family, beta) else 0.0
             whole.append(_with_more_kl(dict(zip(history.metrics, values, strict=True)), spared))
