@@ -9,8 +9,9 @@ import jax
 from .._core import scope
 from ..HVAEs.flow import Potential
 from ..typing import Array, Latent, LogDensity, PerSample
+from ..utils._factorise import inverse
 from ..utils._gradients import gradient
-from ..utils._linalg import slogdet
+from ..utils._linalg import slogdet, times
 from .metric import Matrices
 
 
@@ -19,6 +20,10 @@ class Geometry(NamedTuple):
 
     Ginv: Matrices
     logdetG: PerSample
+    slope: Any = None
+    """∂G⁻¹ᵢⱼ/∂zₖ, for `GaussianDynamics`."""
+    trace: Any = None
+    """tr(G ∂G⁻¹/∂zₖ), likewise."""
 
 
 class State(NamedTuple):
@@ -49,7 +54,7 @@ class Dynamics:
 
     def kinetic(self, rho: Latent, geometry: Geometry) -> PerSample:
         """-log p(ρ|z)."""
-        return -self.momentum_logprior(rho, *geometry)
+        return -self.momentum_logprior(rho, geometry.Ginv, geometry.logdetG)
 
     def velocity(self, rho: Latent, geometry: Geometry) -> Latent:
         """∂H/∂ρ."""
@@ -99,8 +104,34 @@ class ExactDynamics(Dynamics):
         return _iterate(lambda rho: state.rho + epsilon / 2 * self.force(state, rho), state.rho, steps)
 
     def drift(self, state: State, epsilon: Array, steps: int) -> Latent:
-        halfway = state.z + epsilon / 2 * self.velocity(state.rho, state.geometry)
-        return _iterate(lambda z: halfway + epsilon / 2 * self.velocity(state.rho, self.geometry(z)), state.z, steps)
+        half = epsilon / 2 * self.velocity(state.rho, state.geometry)
+
+        def improved(z: Latent) -> Latent:
+            return state.z + half + epsilon / 2 * self.velocity(state.rho, Dynamics.geometry(self, z))
+
+        return _iterate(improved, state.z + 2 * half, steps - 1)  # the first iteration needs no new metric
+
+
+@dataclasses.dataclass(frozen=True)
+class GaussianDynamics(ExactDynamics):
+    """The same for ρ ~ N(0, G), in closed form: ∂H/∂ρ = G⁻¹ρ and ∂H/∂zₖ = ∂U/∂zₖ + ½ tr((ρρᵀ - G) ∂G⁻¹/∂zₖ).
+
+    Attributes:
+        with_slope: Gives G⁻¹ with its derivative, which then serves all the kicks at one point.
+    """
+
+    with_slope: Callable[[Latent], tuple[Matrices, Array]]
+
+    def geometry(self, z: Latent) -> Geometry:
+        Ginv, slope = self.with_slope(z)
+        return Geometry(Ginv, -slogdet(Ginv), slope, (inverse(Ginv)[:, :, None] * slope).sum((0, 1)))
+
+    def velocity(self, rho: Latent, geometry: Geometry) -> Latent:
+        return times(geometry.Ginv, rho)
+
+    def force(self, state: State, rho: Latent) -> Latent:
+        _, _, slope, trace = state.geometry
+        return (trace - (rho[:, None, None] * rho[:, None] * slope).sum((0, 1))) / 2 - state.slope
 
 
 def _iterate(function: Callable[[Latent], Latent], start: Latent, steps: int) -> Latent:

@@ -30,8 +30,9 @@ from ..HVAEs.flow import (
 from ..results import RiemannianPhaseSpace
 from ..typing import Array, Key, Latent, LogDensity, LogLikelihood, Options, PerSample, Record, Samples, Tempering
 from ..utils._linalg import sample_MvNormalCanon, slogdet
-from .dynamics import Dynamics, ExactDynamics, Geometry, State
-from .metric import G_inv, riemannian_logprior
+from . import metric as metrics
+from .dynamics import Dynamics, ExactDynamics, GaussianDynamics, Geometry, State
+from .metric import G_inv, parameters_of, riemannian_logprior
 from .storage import MetricVAE, update_metric
 
 STEPS = 3
@@ -55,7 +56,13 @@ def system(
 ) -> Dynamics:  # fmt: skip
     """The dynamics of an RHVAE or a decoder, with the given energies."""
     potential = Potential.of(x, model, reconstruction_loglikelihood, position_logprior)
-    return (ExactDynamics if exact else Dynamics)(potential, momentum_logprior, lambda z: G_inv(z, metric_param))
+    parts = potential, momentum_logprior, lambda z: G_inv(z, metric_param)
+    if not exact:
+        return Dynamics(*parts)
+    # The whole derivative has n_latent³ entries. In many dimensions each kick is quicker with its own gradient.
+    if G_inv is metrics.G_inv and momentum_logprior is riemannian_logprior and len(parameters_of(metric_param)[0]) <= 6:
+        return GaussianDynamics(*parts, lambda z: metrics.G_inv_and_slope(z, metric_param))
+    return ExactDynamics(*parts)
 
 
 def tempered(
@@ -63,7 +70,7 @@ def tempered(
 ) -> tuple[RiemannianPhaseSpace, Record]:
     """The flow of `general_leapfrog_tempering_step`."""
     # Julia passes no gradient through the draw. The paper's bound needs it.
-    precision = geometry.Ginv if type(dynamics) is ExactDynamics else jax.lax.stop_gradient(geometry.Ginv)
+    precision = geometry.Ginv if isinstance(dynamics, ExactDynamics) else jax.lax.stop_gradient(geometry.Ginv)
     rho = flow.heated(sample_MvNormalCanon(precision))
     step = functools.partial(dynamics.step, epsilon=step_size(flow.epsilon, z), steps=checks.integer(steps, "steps"))
     end = flow.run(step, State(z, rho, geometry, dynamics.slope(z, output)))
@@ -191,7 +198,7 @@ def general_leapfrog_step(
     point = _Point(metric, logdetG, decoder, decoder_output, metric_param)
     dynamics, state = point.start(x, z, rho, G_inv, energies(grad_H_kwargs))
     end = dynamics.step(state, step_size(epsilon, z), checks.integer(steps, "steps"))
-    return end.z, end.rho, *end.geometry, dynamics.potential.decode(end.z)
+    return end.z, end.rho, end.geometry.Ginv, end.geometry.logdetG, dynamics.potential.decode(end.z)
 
 
 @compiled

@@ -81,17 +81,36 @@ def G_inv(
     An `RHVAE` gives its stored metric. The result of `update_metric` may stand in its place.
     """
     centroids, M, T, lambda_ = parameters_of(*(part for part in (metric, M, T, lambda_) if part is not None))
-    n_latent, n_centroids = centroids.shape
-    checks.points(z, "z", n_latent)
-    entries = M.reshape(n_latent**2, n_centroids) / n_centroids
+    checks.points(z, "z", len(centroids))
+    return _with_floor(_weighted_mean(z, centroids, M, T), lambda_, z)
+
+
+def G_inv_and_slope(z: Latent, metric: Any) -> tuple[Matrices, Float[Array, "latent latent latent *batch"]]:
+    """G⁻¹ and ∂G⁻¹ᵢⱼ/∂zₖ = -(2/T²) ⟨M exp(-‖z - c‖² / T²) (zₖ - cₖ)⟩, from one pass over the centroids."""
+    centroids, M, T, lambda_ = parameters_of(metric)
+    centre = jax.lax.stop_gradient(centroids.mean(1))
+    moments = M[:, :, None] * jnp.vstack([jnp.ones_like(centroids[0]), centroids - centre[:, None]])
+    mean, first = jnp.split(_weighted_mean(z, centroids, moments, T), [1], 2)
+    return _with_floor(mean[:, :, 0], lambda_, z), 2 / T**2 * (first - mean * (z.T - centre).T)
+
+
+def _weighted_mean(z: Latent, centroids: Array, values: Float[Array, "... centroids"], T: float) -> Array:
+    """⟨value · exp(-‖z - c‖² / T²)⟩ over the centroids, for each point."""
+    n_centroids = centroids.shape[1]
+    entries = values.reshape(-1, n_centroids) / n_centroids
 
     # Computing the weights again for the gradient is faster than storing them.
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def mean(points: Float[Array, "latent n"]) -> Float[Array, "entries n"]:
         return entries @ jnp.exp(squared_distances(points, centroids) * (-1 / T**2)).T
 
-    G = in_blocks(mean, z.reshape(n_latent, -1), _WEIGHTS_AT_ONCE // n_centroids)
-    return (G + lambda_ * jnp.eye(n_latent, dtype=z.dtype).reshape(-1, 1)).reshape(n_latent, *z.shape)
+    return in_blocks(mean, z.reshape(len(z), -1), _WEIGHTS_AT_ONCE // n_centroids).reshape(
+        values.shape[:-1] + z.shape[1:]
+    )
+
+
+def _with_floor(G: Matrices, lambda_: float, z: Latent) -> Matrices:
+    return G + lambda_ * jnp.eye(len(z), dtype=z.dtype).reshape(len(z), len(z), *(1,) * (z.ndim - 1))
 
 
 @compiled
