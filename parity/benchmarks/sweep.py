@@ -33,10 +33,20 @@ CASES = {
             "plain step": ["step"],
             "pure reg_function": ["regularised", True],
             "plain reg_function": ["regularised", False],
-            "withgradient and update_": ["by_hand"],
+            "plain withgradient": ["by_hand", False],
+            "pure withgradient": ["by_hand", True],
+            "plain layer": ["own_layer", False, False],
+            "pure layer": ["own_layer", True, False],
+            "plain layer in fit": ["own_layer", False, True],
+            "pure layer in fit": ["own_layer", True, True],
             "forward": ["forward"],
             "loss": ["loss"],
         }.items()
+    },
+    **{
+        f"{what}, {'-'.join(map(str, sizes))}, batch {n}": ("part", what, sizes, n)
+        for what in ("tied AE", "CVAE", "mixture prior", "WAE", "VQ-VAE", "reconstruct")
+        for sizes, n in (([12, 40, 4], 48), ([300, 200, 12], 600))
     },
     "DataLoader, 10,000 × 784": ("loader",),
     "pullback_metric, 2,000 points": ("pullback", 2000),

@@ -41,16 +41,64 @@ def regularised(sizes, n, pure):
     return stepper(AEs.train_, *problem(sizes, n), loss_kwargs={"reg_function": AET.pure(penalty) if pure else penalty})
 
 
-def by_hand(sizes, n):
+def by_hand(sizes, n, pure):
     model, x = problem(sizes, n)
-    opt = Flux.setup(Flux.Adam(1e-4), model)
+    opt, loss = Flux.setup(Flux.Adam(1e-4), model), AET.pure(lambda model, x: AEs.mse_loss(model, x))
 
     def run():
-        value, grad = Flux.withgradient(lambda model: AEs.mse_loss(model, x), model)
+        value, grad = (
+            Flux.withgradient(loss, model, x) if pure else Flux.withgradient(lambda m: AEs.mse_loss(m, x), model)
+        )
         Flux.update_(opt, model, grad[0])
         return value.item()
 
     return run
+
+
+def own_layer(sizes, n, pure, fitted):
+    class Gain(AET.Module):
+        gain: jnp.ndarray
+
+        def __call__(self, x):
+            return self.gain * x
+
+    plain, x = problem(sizes, n)
+    layer = (AET.pure(Gain) if pure else Gain)(jnp.ones((sizes[-1], 1)))
+    model = AET.Encoder(Chain(*plain.encoder.encoder, layer)) * plain.decoder
+    if not fitted:
+        return stepper(AEs.train_, model, x)
+    opt, data = Flux.setup(Flux.Adam(1e-4), model), np.tile(x, 64)
+
+    def run():
+        AET.fit(model, data, opt, epochs=1, batchsize=n, progress=False)
+
+    run.steps = 64
+    return run
+
+
+def part(what, sizes, n):
+    (features, width, latent), (ae, x), labels = sizes, problem(sizes, n), np.arange(n) % 5
+
+    def networks(extra):
+        up = AET.SimpleGaussianDecoder(network([latent + extra, width, features]))
+        return gaussian(hidden(relu, features + extra, width), width, latent), up
+
+    match what:
+        case "tied AE":
+            first, second = ae.encoder.encoder
+            up = Chain(Dense(Flux.transpose(second.weight), True, relu), Dense(Flux.transpose(first.weight)))
+            return stepper(AET.train_, ae.encoder * AET.Decoder(up), x)
+        case "CVAE":
+            return stepper(AET.train_, AET.models.CVAE(*networks(5), n_classes=5), x, condition=labels)
+        case "mixture prior":
+            return stepper(AET.train_, AET.VAE(*networks(0), prior=AET.priors.Mixture(Random.randn(latent, 10))), x)
+        case "WAE":
+            return stepper(AET.train_, AET.models.WAE(ae), x)
+        case "VQ-VAE":
+            return stepper(
+                AET.train_, AET.models.VQVAE(AET.models.QuantisedEncoder(ae.encoder, 128, 2) * ae.decoder), x
+            )
+    return lambda: AET.evaluation.reconstruct(ae, x)
 
 
 def forward(sizes, n):

@@ -51,7 +51,55 @@ def step(sizes, n, rule="Adam", normalised=False):
     return run
 
 
-by_hand = step
+def by_hand(sizes, n, pure):
+    return step(sizes, n)
+
+
+def own_layer(sizes, n, pure, fitted):
+    (model, x), gain = problem(sizes, n), nn.ParameterList([torch.ones(sizes[-1])])
+    return peer.stepper(lambda: F.mse_loss(model[1](gain[0] * model[0](x)), x), model, gain)
+
+
+def part(what, sizes, n):
+    (features, width, latent), (ae, x), extra = sizes, problem(sizes, n), 5 * (what == "CVAE")
+    down, up = network([features + extra, width, 2 * latent]), network([latent + extra, width, features])
+    shapes = (width,), (features,), (10, latent), (10, latent), (10,)
+    *biases, means, logsigmas, logits = others = nn.ParameterList(map(torch.randn, shapes))
+    labels, book, counts = torch.arange(n) % 5, torch.randn(128, 2), torch.ones(128)
+
+    def error(reconstruction):
+        return (reconstruction - x).square().sum(1).mean()
+
+    def tied():
+        first, _, second = ae[0]
+        return F.mse_loss((ae[0](x) @ second.weight + biases[0]).relu() @ first.weight + biases[1], x)
+
+    def cvae():
+        z, kl, _ = peer.sample(down, torch.cat([x, hot := F.one_hot(labels, 5)], 1))
+        return error(up(torch.cat([z, hot], 1))) / 2 + kl.mean()
+
+    def mixture():
+        z, _, log_q = peer.sample(down, x)
+        joint = logits.log_softmax(0) - (((z[:, None] - means) / logsigmas.exp()) ** 2 / 2 + logsigmas).sum(2)
+        return error(up(z)) / 2 + (log_q - joint.logsumexp(1)).mean()
+
+    def wae():
+        prior = torch.randn_like(z := ae[0](x))
+        squares = (torch.cdist(a, b) ** 2 / (2 * latent) for a, b in ((z, z), (prior, prior), (z, prior)))
+        zz, pp, zp = (sum(s / (s + d) for s in (0.1, 0.2, 0.5, 1, 2, 5, 10)).mean() for d in squares)
+        return error(ae[1](z)) + 10 * (zz + pp - 2 * zp)
+
+    def vqvae():
+        runs = (z := ae[0](x)).detach().view(-1, 2)
+        nearest = book[chosen := torch.cdist(runs, book).argmin(1)].view_as(z)
+        book.mul_(0.99 * counts[:, None]).index_add_(0, chosen, runs, alpha=0.01)
+        book.div_(counts.mul_(0.99).add_(torch.bincount(chosen, minlength=128), alpha=0.01).clamp_(1e-3)[:, None])
+        return error(ae[1](z + (nearest - z).detach())) + (z - nearest).square().sum(1).mean() / 4
+
+    if what == "reconstruct":
+        return torch.no_grad()(lambda: ae(x).numpy())
+    losses = {"tied AE": tied, "CVAE": cvae, "mixture prior": mixture, "WAE": wae, "VQ-VAE": vqvae}
+    return peer.stepper(losses[what], ae, down, up, others)
 
 
 def regularised(sizes, n, pure):
