@@ -128,6 +128,10 @@ def _log_weight_sum(vae: VAE, x: Samples, count: int, *, condition: Condition) -
     return jax.nn.logsumexp(jnp.where(jnp.isfinite(weights), weights, -jnp.inf), 0)
 
 
+def _is_finite(arrays: list[Any]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays)
+
+
 def _or(values: np.ndarray, overflowed: float) -> np.ndarray:
     """With finite data and weights, a NaN is the trace of an overflow."""
     return np.where(np.isnan(values), overflowed, values).astype(float)
@@ -168,8 +172,6 @@ def _in_batches(model: Any, function: Callable[..., Any], x: Data, condition: Co
             raise ValueError("condition must be finite, got NaN or Inf")
     if x.ndim == 1:
         return jax.tree.map(lambda array: array[..., 0][()], _in_batches(model, function, x[:, None], condition, 1))
-    if not all(np.isfinite(array).all() for array in weights_of(model)):
-        raise FloatingPointError("model must have finite weights, got NaN or Inf")
     whole = None
     for start in range(0, x.shape[-1], size):
         batch = x[..., start : start + size]
@@ -185,6 +187,10 @@ def _in_batches(model: Any, function: Callable[..., Any], x: Data, condition: Co
             if "shape" in str(error):
                 error.add_note(f"x has shape {x.shape}. Samples lie along its last axis: a table may need x.T.")
             raise
+        if not _is_finite(jax.tree.leaves(part)) and not _is_finite(weights_of(model)):
+            raise FloatingPointError("model must have finite weights, got NaN or Inf")
+        if x.shape[-1] <= size:
+            return part
         if whole is None:
             whole = jax.tree.map(lambda array: np.empty((*array.shape[:-1], x.shape[-1]), array.dtype), part)
         for target, array in zip(jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):

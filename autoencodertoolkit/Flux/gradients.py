@@ -28,13 +28,16 @@ def withgradient(f: Callable[..., Any], *args: Any) -> Record:
     one. `BatchNorm` and `Dropout` are active, and running statistics change in place.
     """
     checks.function(f, "f")
-    if len(args) == 1 and structure.tag_of(type(args[0])) == structure.MODULE:  # its walk is cached
+    tags = [structure.tag_of(type(arg)) for arg in args]
+    if tags == [structure.MODULE]:
         return _withgradient(f, args)
-    data = jax.tree.leaves(args, is_leaf=lambda node: isinstance(node, eqx.Module))
-    jax_data = any(isinstance(value, jax.Array) for value in data)
     args = tuple(as_float(arg) if _is_real(arg) else arg for arg in args)
     if is_plain(f):
         f, args = _given_counts(f, args)
+    if tags.count(structure.MODULE) == 1 and {structure.CONTAINER, structure.OPAQUE}.isdisjoint(tags):
+        return _withgradient(f, args)  # a lone model's walk is cached, and a box's is not
+    data = jax.tree.leaves(args, is_leaf=lambda node: isinstance(node, eqx.Module))
+    jax_data = any(isinstance(value, jax.Array) for value in data)
     return call_for_jax(_withgradient, f, Box(args)) if jax_data else _withgradient(f, Box(args))
 
 
