@@ -6,6 +6,7 @@ nav:
   - Porting: porting.md
   - Models: models.md
   - Training: training.md
+  - Tables: tables.md
   - Files: files.md
   - Geometry: geometry.md
   - Performance: performance.md

@@ -145,7 +145,7 @@ def _noise_of(key: Key) -> contextlib.AbstractContextManager[None]:
 def _usable(model: Any, x: np.ndarray, condition: Condition) -> np.ndarray:
     """Which samples are finite, or only have missing cells that the decoder leaves out and the encoder copes with."""
 
-    def each(holds: np.ndarray) -> np.ndarray:
+    def each(holds: np.ndarray) -> Any:
         return holds.reshape(-1, holds.shape[-1]).all(0)
 
     finite = each(np.isfinite(x))

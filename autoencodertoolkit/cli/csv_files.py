@@ -44,7 +44,11 @@ def read(path: Path, separator: str | None, header: bool | None, convert: Callab
         _check(
             pd.DataFrame(first.fetchall(), columns=first.columns, dtype=object), skipped, has_header, header is not None
         )
-        return _converted(database, first.columns, convert)
+        # An index that pandas or R wrote has no name, and gets the one that pandas would read.
+        names = list(first.columns)
+        if has_header and re.fullmatch("column0+", names[0]) and not re.fullmatch(r"column\d+", names[-1]):
+            names[0] = "Unnamed: 0"
+        return _converted(database, names, convert)
 
 
 def _converted(database: Any, names: list[str], convert: Callable[[pd.Series], Any]) -> pd.DataFrame:
@@ -53,7 +57,8 @@ def _converted(database: Any, names: list[str], convert: Callable[[pd.Series], A
     columns, filled, step = {}, np.zeros(n, bool), max(_CELLS_AT_ONCE // n, 1)
     for start in range(0, len(names), step):
         positions = ", ".join(f"#{index + 1}" for index in range(start, min(start + step, len(names))))
-        for name, cells in database.execute(f"SELECT {positions} FROM cells").fetchnumpy().items():
+        fetched = database.execute(f"SELECT {positions} FROM cells").fetchnumpy()
+        for name, cells in zip(names[start : start + step], fetched.values(), strict=True):
             known = ~np.ma.getmaskarray(cells)
             columns[name] = convert(pd.Series(np.where(known, cells, None), pd.RangeIndex(1, n + 1), object, name))
             filled |= known
@@ -77,6 +82,8 @@ def _check(first: pd.DataFrame, skipped: int, has_header: bool, is_told: bool) -
         raise ValueError(
             f"--data begins with a title, {names[0]!r:.60}, that has the cells of a header: delete that row"
         )
+    if top.str.fullmatch(r"\D+").all() and unnamed.all() and has_header and len(names) > 1 and not is_told:
+        raise ValueError("--data begins with a row of empty cells above its header: delete that row")
     if not is_told and ((has_header and numeric.mean() > 0.5) or (not has_header and _counts_up(top, first[1:]))):
         raise ValueError("--data begins with numbers that may name its columns: say so with --header, or --no-header")
     if skipped:
@@ -86,11 +93,12 @@ def _check(first: pd.DataFrame, skipped: int, has_header: bool, is_told: bool) -
 
 
 def _counts_up(row: pd.Series, others: pd.DataFrame) -> bool:
-    """Whether a row is evenly rising numbers, as positions, years or wavelengths are, and the next one is not."""
+    """Whether a row is rising numbers, as positions, years or wavelengths are, and the next one is not."""
 
     def rises(row: pd.Series) -> bool:
         steps = pd.to_numeric(row, errors="coerce").dropna().diff().dropna()
-        return len(steps) > 0 and bool((steps > 0).all() and np.allclose(steps, steps.iloc[0], 0.1))
+        even = len(steps) == 2 and np.allclose(steps, steps.mean(), 0.1)
+        return bool((steps > 0).all() and (len(steps) > 2 or even)) or row.tolist() == ["0", "1"]
 
     return rises(row) and not (len(others) and rises(others.iloc[0]))
 

@@ -20,7 +20,8 @@ from . import csv_files, picture
 from .folder import Folder
 from .options import LIKELIHOODS
 
-_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|uuid|date|timestamp)|(id|date)[\W_].*)|.*[a-z]I[dD]")
+_IDENTIFIER = re.compile(r"(?i:(.*[\W_])?(id|uuid|date|timestamp)|(id|date)[\W_].*)|.*[a-z]I[dD]|Unnamed: 0")
+_TABLES = "codes.csv", "filled.csv", "synthetic.csv"
 
 
 def run(data: np.ndarray | Path, options: argparse.Namespace) -> None:
@@ -34,7 +35,7 @@ def run(data: np.ndarray | Path, options: argparse.Namespace) -> None:
     words, numeric = ({c.name for c in columns if c.width and c.is_text == is_text} for is_text in (True, False))
     table = _read(data, options, lambda text: _typed(text, options.decimal) if text.name in numeric else text)
     results = _results(models, table, options, words)
-    folder = Folder(options.out, list(results))
+    folder = Folder(options.out, sorted({*_TABLES[:2], *results}))
     for name, frame in results.items():
         folder.write(name, functools.partial(csv_files.write, frame))
     folder.announce()
@@ -52,15 +53,17 @@ def _train(data: np.ndarray | Path, options: argparse.Namespace) -> None:
     table = _read(data, options, convert)
     if unknown := [name for name in (*asked, *options.condition) if name not in table]:
         raise ValueError(f"--data has no column {listed(unknown)}, only {listed(table.columns.tolist())}")
-    settings = {"hidden": tuple(options.hidden), "condition": options.condition or None, "likelihood": asked}
-    settings |= {"epochs": options.epochs, "batch_size": options.batchsize, "learning_rate": options.rate}
-    settings |= {"random_state": options.seed, "verbose": sys.stderr.isatty()}
+    settings: dict[str, Any] = {
+        "hidden": tuple(options.hidden), "condition": options.condition or None, "likelihood": asked,
+        "epochs": options.epochs, "batch_size": options.batchsize, "learning_rate": options.rate,
+        "random_state": options.seed, "verbose": sys.stderr.isatty(),
+    }  # fmt: skip
     models = {family: AutoEncoder(family, options.latent, **settings) for family in options.model}
     _check_synthetic(models, options.synthetic)
     for model in models.values():
         model.check_settings()
     words = [name for name in table if table[name].dtype == object and asked.get(name) != "ignored"]
-    names = ["overview.png", "codes.csv", "filled.csv", "synthetic.csv", *(f"{family}.jld2" for family in models)]
+    names = ["overview.png", *_TABLES, *(f"{family}.jld2" for family in models)]
     folder, cleaned = Folder(options.out, names), _without_marks(table, words)
     for family, model in models.items():
         history = model.fit(cleaned).history_
@@ -69,9 +72,8 @@ def _train(data: np.ndarray | Path, options: argparse.Namespace) -> None:
         held_out = f", validation loss {history.val_loss[-1]:.5g}" if history.val_loss else ""
         print(f"{family}: train loss {history.train_loss[-1]:.5g}{held_out} after {len(history.train_loss)} epochs")
         folder.write(f"{family}.jld2", model.save)
-    for name, frame in _results(
-        models, table, options, [name for name in words if model.likelihoods_[name] != "ignored"]
-    ).items():
+    modelled = [name for name in words if model.likelihoods_[name] != "ignored"]
+    for name, frame in _results(models, table, options, modelled).items():
         folder.write(name, functools.partial(csv_files.write, frame))
     some = cleaned[:: -(-len(table) // min(5000, 4 * FEATURES_AT_ONCE // model.schema_.width))]
     labels = _labels(some[options.label]) if options.label else None
@@ -139,7 +141,9 @@ def _results(
             columns.append(
                 pd.DataFrame({f"{family}_score": model.score_samples(cleaned)}, table.index, dtype=np.float32)
             )
-    results = {"codes.csv": pd.concat(columns, axis=1), "filled.csv": ranked[0].impute(cleaned)}
+    results = {"codes.csv": pd.concat(columns, axis=1)}
+    if cleaned.drop(columns=carried).isna().any(axis=None):
+        results["filled.csv"] = ranked[0].impute(cleaned)
     if options.synthetic:
         model = next(model for model in ranked if hasattr(model, "sample"))
         given = [name for name in carried if likelihoods.get(name) == "condition"]

@@ -1,7 +1,7 @@
 """What one column of a table is: its likelihood, its units and its categories."""
 
 import numbers
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -56,26 +56,37 @@ class Column(NamedTuple):
         positions = pd.Index([str(level) for level in self.levels]).get_indexer([str(word) for word in words])
         return np.append(positions, np.nan)[codes]
 
+    @property
+    def level_cells(self) -> np.ndarray:
+        """The cell that stands for each level."""
+        return np.arange(len(self.levels), dtype=float) if self.is_text else np.array(self.levels, float)
+
+    def nearest(self, cells: np.ndarray) -> np.ndarray:
+        """The position of the level that is nearest to each cell."""
+        return np.searchsorted((self.level_cells[1:] + self.level_cells[:-1]) / 2, cells)
+
     def values(self, cells: np.ndarray) -> pd.Series:
         """The inverse of `cells`, in the column's type."""
-        series = pd.Series(np.array(self.levels, object)[cells.astype(int)] if self.is_text else cells)
         if self.dtype == "category":
-            return pd.Series(pd.Categorical(series, self.levels or None))
-        whole = types.is_integer_dtype(types.pandas_dtype(self.dtype))
-        return (series.round() if whole else series).astype(self.dtype)
+            return pd.Series(pd.Categorical.from_codes(self.nearest(cells), self.levels))
+        if self.is_text:
+            return pd.Series(np.fromiter(self.levels, object)[self.nearest(cells)], dtype=self.dtype)
+        if types.is_integer_dtype(dtype := types.pandas_dtype(self.dtype)):
+            limits = np.iinfo(dtype.type)
+            cells = np.clip(np.round(cells), limits.min, min(limits.max, 2.0**63 - 1024))
+        return pd.Series(cells).astype(dtype)
 
     def filled(self, series: pd.Series, cells: np.ndarray) -> pd.Series:
         """`series`, with `cells` where its own are missing."""
         if not (missing := np.isnan(self.cells(series))).any():
             return series
-        # The series decides the type: one of floats keeps fractions, although the training data had integers.
-        own = series.dtype.kind in "iuf"
-        values = self._replace(dtype=str(series.dtype) if own and not self.is_text else self.dtype).values(
-            cells[missing]
-        )
+        # Numbers take the type of this series: floats keep their fractions, although `fit` saw integers.
+        holds_numbers = series.dtype.kind in "biuf"
+        column = self._replace(dtype=str(series.dtype)) if holds_numbers and not self.is_text else self
+        values = column.values(cells[missing])
         if isinstance(series.dtype, pd.CategoricalDtype):
             series = series.cat.add_categories(pd.Index(values.tolist()).difference(series.cat.categories))
-        elif own == self.is_text and series.dtype != self.dtype and series.dtype.kind != "b":
+        elif series.dtype != values.dtype:
             series = series.astype(object)
         series = series.copy()
         series.iloc[missing] = values.tolist()
@@ -111,39 +122,41 @@ def of_numbers(name: Any, values: np.ndarray, asked: str | None, zeros: int = 0)
 
 
 def of_series(name: Any, series: pd.Series, asked: str | None) -> Column:
-    """Describes a column of a frame. Dates, and words that name a row rather than a category, are ignored."""
-    dtype, is_category = series.dtype, isinstance(series.dtype, pd.CategoricalDtype)
-    if asked == "ignored" or (asked is None and dtype.kind in "mM"):
+    """Describes a column of a frame."""
+    if asked == "ignored" or (asked is None and series.dtype.kind in "mM"):
         return Column(name, "ignored")
-    codes, distinct = (np.zeros(0), series[:0]) if dtype.kind in "biufc" else pd.factorize(series, sort=is_category)
-    if is_category and asked is None and len(distinct) <= _MOST_UNASKED:
+    if series.dtype.kind in "biufc":
+        return of_numbers(name, numbers_in(series, name), asked)._replace(dtype=str(series.dtype))
+    is_category = isinstance(series.dtype, pd.CategoricalDtype)
+    codes, distinct = pd.factorize(series, sort=is_category)
+    values = distinct.tolist()
+    if asked is None and is_category and len(values) <= _MOST_UNASKED:
         asked = "categorical"
-    words = pd.Series(distinct.astype(object)).map(str)
-    if all(isinstance(value, numbers.Real | np.bool_) for value in distinct) or asked in (
-        *LIKELIHOODS[3:],
-        "continuous",
-    ):
+    if asked in ("continuous", "counts", "poisson") or all(isinstance(v, numbers.Real | np.bool_) for v in values):
         column = of_numbers(name, numbers_in(series, name), asked)
-        keeps = dtype.kind in "biuf" or (is_category and column.levels)
-        return column._replace(
-            dtype=str(dtype) if keeps else "bool" if types.infer_dtype(series) == "boolean" else "float64"
-        )
-    if asked is None:
-        counts = np.bincount(codes[codes >= 0])
-        if counts[words.str.fullmatch(f"{_DATE}([ T]{_TIME})?|{_TIME}")].sum() > 0.9 * counts.sum():
-            return Column(name, "ignored")
-        counts[is_missing(words)] = 0
-        numeric = words.str.strip().str.fullmatch(_NUMBER_LIKE) | pd.to_numeric(words, errors="coerce").notna()
-        if 2 * counts[numeric].sum() >= counts.sum():
-            return of_numbers(name, numbers_in(series, name), None)
-        if len(words) > _MOST_UNASKED or len(words) == len(series) > 2 or len(words) > max(20, counts.sum() / 2):
-            return Column(name, "ignored")
-    levels = tuple(distinct if is_category else sorted(dict(zip(words, distinct, strict=True)).values(), key=str))
-    column = Column(
-        name, "categorical", "category" if is_category else "object" if dtype.kind != "O" else str(dtype), levels
-    )
-    found = of_numbers(name, column.cells(series), asked or "categorical")
-    return found._replace(dtype=column.dtype, levels=levels)
+        if is_category and column.levels and types.is_numeric_dtype(series.cat.categories):
+            return column._replace(dtype="category", levels=tuple(sorted(values)))
+        return column._replace(dtype="bool" if types.infer_dtype(series) == "boolean" else "float64")
+    words = pd.Series([str(value) for value in values], dtype=object)
+    meaning = "categories" if asked else _meaning(words, np.bincount(codes[codes >= 0]))
+    if meaning != "categories":
+        return of_numbers(name, numbers_in(series, name), None) if meaning == "numbers" else Column(name, "ignored")
+    by_word = dict(zip(words, values, strict=True))
+    levels = tuple(by_word.values() if is_category else sorted(by_word.values(), key=str))
+    column = of_numbers(name, Column(name, "categorical", levels=levels).cells(series), asked or "categorical")
+    return column._replace(dtype=str(series.dtype) if series.dtype.kind == "O" else "object", levels=levels)
+
+
+def _meaning(words: pd.Series, counts: np.ndarray) -> Literal["dates", "numbers", "names", "categories"]:
+    """What most of a column is, from its distinct words and how often each occurs."""
+    counts, words = counts * ~is_missing(words), words.str.strip()
+    if counts[words.str.fullmatch(f"{_DATE}([ T]{_TIME})?|{_TIME}")].sum() > 0.9 * counts.sum():
+        return "dates"
+    numeric = words.str.fullmatch(_NUMBER_LIKE) | pd.to_numeric(words, errors="coerce").notna()
+    if 2 * counts[numeric].sum() >= counts.sum() or 2 * numeric.sum() > len(words):
+        return "numbers"
+    rare = counts.max() == 1 < len(words) - 1 or len(words) > max(20, counts.sum() / 2)
+    return "names" if rare or len(words) > _MOST_UNASKED else "categories"
 
 
 def is_missing(words: pd.Series) -> np.ndarray:

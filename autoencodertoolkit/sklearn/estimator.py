@@ -21,7 +21,7 @@ from .._core.inputs import checks
 from ..distributions import sample
 from ..fitting import History
 from . import posterior, schedule
-from .families import Family, check_size, family_named, loss_keywords
+from .families import FAMILIES, Family, check_size, family_named, loss_keywords
 from .files import entries_of
 from .parts import TableParts
 from .rows import FEATURES_AT_ONCE, Rows, in_batches
@@ -42,7 +42,8 @@ class _Needs:
         self.method, self.has, self.reason = method, has, reason
 
     def __get__(self, estimator: Any, owner: type | None = None) -> Any:
-        if estimator is not None and not self.has(family_named(name := getattr(estimator, "family_", estimator.model))):
+        name = None if estimator is None else str(getattr(estimator, "family_", estimator.model))
+        if name in FAMILIES and not self.has(FAMILIES[name]):
             raise AttributeError(f"model={name!r} has no {self.method.__name__}: {self.reason}, as model='vae' does")
         return self.method.__get__(estimator, owner)
 
@@ -116,7 +117,7 @@ class AutoEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             raise ValueError(f"X must have a column for each of {self._n_features_out} latents, got {len(codes)}")
 
         def decoded(rows: np.ndarray, condition: np.ndarray | None) -> np.ndarray:
-            return evaluation.decoded(self.model_, codes[:, rows], condition=condition)
+            return np.asarray(evaluation.decoded(self.model_, codes[:, rows], condition=condition))
 
         cells = self._generated(codes.shape[1], condition, decoded)
         return self.schema_.table(cells, X.index if isinstance(X, pd.DataFrame) else None)
@@ -135,18 +136,12 @@ class AutoEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
     def impute(self, X: Table) -> Table:
         """A copy of `X` in which each missing cell has its mean, or its likeliest category, given its row."""
-        cells, schema = self._cells(X), self.schema_
-        cells = np.array(dense(cells), float) if not sparse.issparse(cells) else cells.copy()
-        incomplete = np.flatnonzero(
-            np.isnan(cells @ np.zeros(cells.shape[1]))
-            if sparse.issparse(cells)
-            else np.isnan(cells[:, schema.modelled]).any(1)
-        )
-        for rows, batch in self._batches(cells[incomplete], 16):
-            known = dense(cells[index := incomplete[rows]])
-            guess = schema.restored(self._inferred(batch)[1][:, : len(index)], known)
+        cells, schema = self._cells(X).astype(float), self.schema_
+        for rows, batch in self._batches(cells[incomplete := schema.incomplete(cells)], 16):
+            known = dense(cells[chosen := incomplete[rows]])
+            guess = schema.restored(self._inferred(batch)[1][:, : len(chosen)], known)
             row, column = np.nonzero(np.isnan(known))
-            cells[index[row], column] = guess[row, column]
+            cells[chosen[row], column] = guess[row, column]
         if not isinstance(X, pd.DataFrame):
             return cells.asformat(X.format) if sparse.issparse(X) else cells
         filled = X.copy()
@@ -175,13 +170,13 @@ class AutoEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
 
         with Random.seeded(_seed(self.random_state if random_state is None else random_state)):
             cells = self._generated(n, condition, drawn)
-        bounded = schema.modelled[schema.kinds[schema.modelled] == "continuous"]
+        bounded = schema.modelled_as("continuous")
         cells[:, bounded] = np.clip(cells[:, bounded], schema.low[bounded], schema.high[bounded])
         return schema.table(cells)
 
     def features(self, X: Table) -> tuple[np.ndarray, np.ndarray | None]:
         """`X` as `model_` takes it: the features, of shape `(features, rows)`, and the condition or None."""
-        cells = self._cells(X)
+        cells = self._cells(X)  # which checks first that there is a schema
         return self.schema_.batch(cells)[:2]
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -273,10 +268,8 @@ class AutoEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         check_size(self.model, schema.width, self.n_latent, self.hidden)
         cells, order = schema.cells(X) if schema.is_frame else X, Random.randperm(n)
         x, condition, _ = schema.batch(cells[order[: np.clip(FEATURES_AT_ONCE // schema.width, 64, 5000)]])
-        has_missing = np.isnan(cells.data.sum() if sparse.issparse(cells) else cells.sum(0)[schema.modelled].sum())
-        parts = TableParts(
-            x, condition, self.n_latent, self.hidden, family.deterministic, schema.likelihoods(), bool(has_missing)
-        )
+        sizes, has_missing = (self.n_latent, self.hidden), len(schema.incomplete(cells)) > 0
+        parts = TableParts(x, condition, *sizes, family.deterministic, schema.likelihoods(), has_missing)
         self.model_, held = family.build(parts), min(round(n * self.validation_fraction), n - 1, 10_000)
         size = min(self.batch_size, max(n, 64))
         rows = Rows(schema, cells, order[held:], size, shuffle=True)
@@ -308,7 +301,7 @@ class AutoEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
             message = f"the columns {names[:12]} have values that fit never saw, which lower a score and inform no code"
             warnings.warn(message, stacklevel=3)
 
-    def _inferred(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
+    def _inferred(self, batch: Batch) -> tuple[Any, Any]:
         infer = posterior.reconstructed if family_named(self.family_).deterministic else posterior.importance_sampled
         return infer(self.model_, batch.x, batch.condition)
 
@@ -317,7 +310,7 @@ class AutoEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         for rows, batch in self._batches(cells, 16):
             scores[rows] = self._inferred(batch)[0][: (n := rows.stop - rows.start)]
             if not family_named(self.family_).deterministic:
-                scaled = schema.modelled[schema.kinds[schema.modelled] == "continuous"]
+                scaled = schema.modelled_as("continuous")
                 scores[rows] -= (~np.isnan(dense(cells[rows])[:, scaled]) * np.log(schema.scale[scaled])).sum(1)
                 scores[rows] -= batch.unseen[:n].sum(1) * math.log(self.n_rows_ + 1)
         return scores

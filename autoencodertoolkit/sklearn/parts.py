@@ -23,6 +23,8 @@ from ..tabular.mixed import COUNTS, LEAST_SIGMA, blocks
 from ..VAEs import VAE
 from .linear import Factors, factor_analysis, principal_components
 
+_MOST_WIDENED = 64
+"""The largest code for which each row gets a matrix of its own."""
 _SIGMA_RANGE = 3.0
 """How far an encoder's log σ may move from its start, at first. No outlier can make it overflow."""
 
@@ -172,6 +174,9 @@ class TableParts(Parts):
         condition = self.features[:0] if self.condition is None else self.condition.astype(float)
         # The one-hot features of a column determine each other, which is no reason to spend a factor on them.
         least = np.where(self.continuous, 2 * LEAST_SIGMA, 0.7)
+        # A sample of a large table may miss the rare values that give a column its variance of one.
+        unseen = 1 - _means(np.square(self.features))
+        least = np.where(self.continuous & (unseen > 0.5), np.sqrt(np.abs(unseen)), least)
         fit = principal_components if self.deterministic else factor_analysis
         return fit(self.features, condition, self.n_latent, least)
 
@@ -198,7 +203,9 @@ class TableParts(Parts):
         logsigma = Flux.Chain(self.dense(width, self.n_latent, Flux.tanh, gain=0), scale)
         return Flux.Dense(*_floats(weight, -gain @ offsets[:, -1])), logsigma
 
-    def posterior(self) -> TableEncoder:
+    def posterior(self) -> Any:
+        if self.n_latent > _MOST_WIDENED:
+            return self.encoder()
         (fill, network), width = self.trunk()
         return TableEncoder(fill, network, *self.heads(width))
 
@@ -217,7 +224,8 @@ class TableParts(Parts):
         return MeanDecoder(mixed) if self.deterministic else mixed
 
     def _fill(self, factors: Factors, marks: bool) -> Fill:
-        return Fill(*map(jax.device_put, _floats(self.logged, self.centre, self.spread, *factors)), marks=marks)
+        arrays = _floats(self.logged, self.centre, self.spread, *factors)
+        return Fill(*jax.device_put(arrays), marks)  # type: ignore[call-arg]
 
 
 def _means(x: np.ndarray) -> np.ndarray:
@@ -225,5 +233,5 @@ def _means(x: np.ndarray) -> np.ndarray:
     return np.nansum(x, 1, float) / np.maximum((~np.isnan(x)).sum(1), 1)
 
 
-def _floats(*arrays: np.ndarray) -> list[np.ndarray]:
+def _floats(*arrays: np.ndarray) -> Any:
     return [np.asarray(array, np.float32) for array in arrays]

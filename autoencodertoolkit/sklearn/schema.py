@@ -15,8 +15,8 @@ MOST_FEATURES = 200_000
 _FARTHEST = 1e6
 """In standard deviations. A value beyond is taken to lie there, so that its square stays a float32."""
 
-Cells = np.ndarray | sparse.csr_array | sparse.csr_matrix
-"""A table as numbers, with a row for each of its rows. Words are their positions in the column's levels."""
+Cells = Any
+"""A table as an array or a CSR matrix of numbers. Words are their positions in the column's levels."""
 
 
 class Batch(NamedTuple):
@@ -61,8 +61,8 @@ class Schema:
         given = [] if condition is None else list(condition) if pd.api.types.is_list_like(condition) else [condition]
         asked = dict(likelihood) if isinstance(likelihood, Mapping) else {}
         default = None if isinstance(likelihood, Mapping) else likelihood
-        for kind in [*asked.values()] if default is None else [default]:
-            checks.choice(kind, LIKELIHOODS, "likelihood")
+        for given_kind in [*asked.values()] if default is None else [default]:
+            checks.choice(given_kind, LIKELIHOODS, "likelihood")
         for argument, named in (("likelihood", asked), ("condition", given)):
             if unknown := [name for name in named if name not in set(names)]:
                 raise ValueError(f"{argument} must name some of the columns {listed(names)}, got {listed(unknown)}")
@@ -90,16 +90,16 @@ class Schema:
 
     def to_json(self) -> str:
         """A text for `from_json`. A name or level that JSON lacks, such as an interval, becomes its own text."""
-        return json.dumps([self.columns, self.is_frame], default=lambda v: v.item() if np.isscalar(v) else str(v))
+        return json.dumps(
+            [self.columns, self.is_frame], default=lambda v: v.item() if isinstance(v, np.number | np.bool_) else str(v)
+        )
 
     @classmethod
     def from_json(cls, text: str) -> "Schema":
         """The inverse of `to_json`."""
         stored, is_frame = json.loads(text)
-        columns = (
-            Column(*(tuple(field) if isinstance(field, list) else field for field in fields)) for fields in stored
-        )
-        return cls(columns, is_frame)
+        rows = ([tuple(field) if isinstance(field, list) else field for field in fields] for fields in stored)
+        return cls(map(Column._make, rows), is_frame)
 
     def likelihoods(self) -> list[str | int]:
         """Those of the `MixedDecoder`."""
@@ -144,6 +144,16 @@ class Schema:
         unseen = np.zeros(cells.shape, bool)
         return Batch(self._features(cells, self.modelled, unseen), self.condition(cells), unseen)
 
+    def incomplete(self, cells: Cells) -> np.ndarray:
+        """The rows in which a modelled cell is missing."""
+        if not sparse.issparse(cells):
+            return np.flatnonzero(np.isnan(cells)[:, self.modelled].any(1))
+        return np.unique(np.searchsorted(cells.indptr, np.flatnonzero(np.isnan(cells.data)), "right") - 1)
+
+    def modelled_as(self, likelihood: str) -> np.ndarray:
+        """The positions of the modelled columns that have it."""
+        return self.modelled[self.kinds[self.modelled] == likelihood]
+
     def condition(self, cells: np.ndarray) -> np.ndarray | None:
         """The covariates of some rows."""
         if not len(self.given):
@@ -167,7 +177,7 @@ class Schema:
         cells[:, used] = np.where(self.kinds[used] == "binary", exact, values * self.scale[used] + self.shift[used])
         for start, index in zip(starts, used, strict=True):
             if (column := self.columns[index]).likelihood == "categorical":
-                cells[:, index] = _numbered(column)[x[start : start + column.width].argmax(0)]
+                cells[:, index] = column.level_cells[x[start : start + column.width].argmax(0)]
         return cells
 
     def table(self, cells: np.ndarray, index: Any = None) -> pd.DataFrame | np.ndarray:
@@ -206,8 +216,8 @@ class Schema:
             return scaled.T
         features, starts = np.repeat(scaled.T, self.widths[used], 0), self._starts(used)
         for position in several:
-            levels, column = _numbered(self.columns[used[position]]), values[:, position]
-            chosen = np.searchsorted((levels[1:] + levels[:-1]) / 2, column)
+            described, column = self.columns[used[position]], values[:, position]
+            levels, chosen = described.level_cells, described.nearest(column)
             known = np.abs(column - levels[chosen]) <= 1e-3 * np.diff(levels).min()
             unseen[:, used[position]] = ~known & ~np.isnan(column)
             one_hot = np.arange(len(levels))[:, None] == chosen
@@ -217,7 +227,7 @@ class Schema:
 
 def dense(cells: Cells) -> np.ndarray:
     """Cells as an array."""
-    return cells.toarray() if sparse.issparse(cells) else np.asarray(cells)  # type: ignore[union-attr]
+    return cells.toarray() if sparse.issparse(cells) else np.asarray(cells)
 
 
 def check_names(frame: pd.DataFrame, argument: str) -> None:
@@ -227,11 +237,6 @@ def check_names(frame: pd.DataFrame, argument: str) -> None:
         raise ValueError(f"{argument} must have a different name for each column, got {listed(twice)} twice")
     if not len(frame):
         raise ValueError(f"{argument} must have at least one row, got shape {frame.shape}")
-
-
-def _numbered(column: Column) -> np.ndarray:
-    """The cell of each level."""
-    return np.arange(len(column.levels), dtype=float) if column.is_text else np.array(column.levels, float)
 
 
 def _columns(table: Any) -> Iterator[Any]:

@@ -47,6 +47,7 @@ def test_an_untidy_file_gives_the_clean_files_table(text, decimal):
         (CLEAN, "--decimal ,", "must have decimal commas"),
         (CLEAN.replace("3.25", "high"), "", "column 'größe' must hold numbers, got 'high' in row 3"),
         ("Harvest,,,\n" + CLEAN, "", "begins with a title, 'Harvest'"),
+        (",,,\n" + CLEAN, "", "a row of empty cells above its header"),
         (CLEAN + "Source: the survey\n", "", "rows differ in their numbers of cells"),
         (CLEAN + "012,1,1,=y,1\n", "", "other numbers of cells before and after line 6"),
         ("0,1,2\n0.5,0.1,0.7\n0.2,0.9,0.3\n", "", "--header, or --no-header"),

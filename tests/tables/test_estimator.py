@@ -243,6 +243,7 @@ def test_the_likelihood_of_a_column(cells, likelihood):
     ("settings", "column", "message"),
     [
         ({}, ["1", "2", "oops", "2"], "column 'a' must hold numbers, got 'oops' in row 2"),
+        ({}, ["none", "2", "none", "3"], "got 'none' in row 0"),
         ({}, ["1,5", "2,5", "3,1", "2,5"], "decimal comma"),
         ({"likelihood": "counts"}, [1, 2, 0.5, 3], "column 'a' must hold counts"),
         ({"likelihood": {"a": "binary"}}, range(4), "at most 2 values, got 4"),
