@@ -37,11 +37,13 @@ def distances(
     """The matrix of geodesic distances between the columns of `z`, of which there may be 5,000.
 
     They are shortest paths in a graph, checked against `geodesics` on 48 other pairs. If one of those is too long by
-    more than two thirds of the relative `tolerance`, as happens in many dimensions, each pair gets a quick search of
-    its own, and if that fails too a full one, which is slow and says so.
+    two thirds of the relative `tolerance`, as happens beyond two dimensions, each pair gets a quick search of its own.
+    If more than a tenth of them then miss the tolerance, each gets a full one, which is slow and says so.
 
     The other arguments are those of `geodesics`, with one condition for all points.
     """
+    from scipy.sparse import csgraph
+
     manifold, z = located(manifold, metric, z)
     points = np.asarray(as_float(z, argument="z"))
     if points.ndim != 2 or not 1 <= (n := points.shape[1]) <= MOST_POINTS:
@@ -58,19 +60,21 @@ def distances(
     sample = rng.choice(pairs, 2 * _ROUTES, replace=False, axis=1)
     solved = solve(*points[:, sample].swapaxes(0, 1))
 
-    def is_close(matrix: Matrix) -> bool:
-        too_long = matrix[*sample] > (1 + 2 * tolerance / 3) * solved.length
-        return bool(np.isfinite(matrix).all() and not too_long[_ROUTES:].any())
+    def missed(matrix: Matrix, allowed: float) -> float:
+        too_long = matrix[*sample] > (1 + allowed) * solved.length
+        return too_long[_ROUTES:].mean() if np.isfinite(matrix).all() else 1.0
 
     nodes = _nodes(points, np.asarray(solved.curves)[:, 2::4, :_ROUTES], rng)
     edges = _edges(nodes, np.asarray(metric_of(manifold, nodes, **space)))
     lengths = functools.partial(_lengths, manifold, **space)
-    matrix = _shortest(edges, _for_pairs(lengths, nodes, edges), nodes.shape[1], n)
-    if not is_close(matrix):
-        matrix = np.minimum(
-            matrix, _symmetric(n, pairs, _for_pairs(functools.partial(lengths, steps=8), points, pairs))
-        )
-    if not is_close(matrix):
+    measured = _for_pairs(functools.partial(lengths, n_points=4), nodes, edges)
+    shortcuts = _shortcuts(_shortest(edges, measured, n)[1])
+    measured = np.concatenate([measured, _for_pairs(lengths, nodes, shortcuts)])
+    matrix = _shortest(np.hstack([edges, shortcuts]), measured, n)[0]
+    if missed(matrix, 2 * tolerance / 3):
+        searched = _symmetric(n, pairs, _for_pairs(functools.partial(lengths, steps=8), points, pairs))
+        matrix = csgraph.floyd_warshall(csgraph.csgraph_from_dense(np.minimum(matrix, searched), np.inf))
+    if missed(matrix, tolerance) > 0.1:
         print(f"Solving each of {pairs.shape[1]:,} pairs. A higher tolerance would be quicker.", file=sys.stderr)
         matrix = np.minimum(matrix, _symmetric(n, pairs, _for_pairs(lambda *ends: solve(*ends).length, points, pairs)))
     return matrix.astype(points.dtype)
@@ -78,10 +82,11 @@ def distances(
 
 @compiled
 def _lengths(
-    manifold: Any, start: Latent, end: Latent, *, metric: MetricFunction | None, condition: Condition, steps: int = 0
-) -> Array:
+    manifold: Any, start: Latent, end: Latent, *, metric: MetricFunction | None, condition: Condition,
+    n_points: int = 7, steps: int = 0,
+) -> Array:  # fmt: skip
     """Those of straight segments, or of coarse curves after so many steps of the search."""
-    space, t = space_of(manifold, metric, condition), np.linspace(0, 1, 7 if steps else 4, dtype=start.dtype)
+    space, t = space_of(manifold, metric, condition), np.linspace(0, 1, n_points, dtype=start.dtype)
     curves = start[:, None] + t[:, None] * (end - start)[:, None]
     curves = resampled(descend(space, curves, steps, 1e-3).curves, 19) if steps else curves
     return jnp.sqrt(space.measure(curves)[0]).sum(0)
@@ -109,18 +114,34 @@ def _edges(nodes: np.ndarray, G: np.ndarray) -> np.ndarray:
 
 def _for_pairs(function: Callable[..., Any], points: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """`function(start, end)` for all pairs, in batches of one size."""
+    if not pairs.size:
+        return np.zeros(0, points.dtype)
     padded = np.pad(pairs, ((0, 0), (0, -pairs.shape[1] % _AT_ONCE)), "edge").reshape(2, -1, _AT_ONCE)
     return np.concatenate([function(points[:, i], points[:, j]) for i, j in padded.swapaxes(0, 1)])[: pairs.shape[1]]
 
 
-def _shortest(edges: np.ndarray, lengths: np.ndarray, count: int, n: int) -> Matrix:
-    """Between the first `n` of `count` nodes. An edge along which the metric is not defined is left out."""
+def _shortest(edges: np.ndarray, lengths: np.ndarray, n: int) -> tuple[Matrix, np.ndarray]:
+    """The distances between the first `n` nodes, and the node before each other one on the way from those."""
     from scipy.sparse import csgraph, csr_array
 
-    kept = np.isfinite(lengths)
+    count, (_, once) = edges.max() + 1, np.unique(edges[0] * (edges.max() + 1) + edges[1], return_index=True)
+    kept = once[np.isfinite(lengths[once])]  # the metric may not be defined everywhere
     graph = csr_array((lengths[kept], edges[:, kept].astype(np.int32)), (count, count))
-    matrix = csgraph.dijkstra(graph, directed=False, indices=np.arange(n))[:, :n]
-    return np.minimum(matrix, matrix.T)
+    matrix, before = csgraph.dijkstra(graph, directed=False, indices=np.arange(n), return_predecessors=True)
+    return np.minimum(matrix[:, :n], matrix[:, :n].T), before
+
+
+def _shortcuts(before: np.ndarray) -> np.ndarray:
+    """The pairs of nodes that lie two edges apart on a shortest path, whose corner a straight segment may cut."""
+    n, count = before.shape
+    joined = np.zeros((count, count), bool)
+    source, node = np.triu_indices(n, 1)
+    while len(source):
+        corner = before[source, node]
+        goes_on = (corner >= 0) & (corner != source)
+        source, node, corner = source[goes_on], node[goes_on], corner[goes_on]
+        joined[node, before[source, corner]], node = True, corner
+    return np.array(np.triu(joined | joined.T, 1).nonzero())
 
 
 def _symmetric(n: int, pairs: np.ndarray, lengths: Any) -> Matrix:
