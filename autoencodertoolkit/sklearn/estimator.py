@@ -277,7 +277,7 @@ class AutoEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         validation = Rows(schema, cells, np.tile(order[:held], -(-256 // held)), size, shuffle=False) if held else None
         self.history_ = schedule.train(
             self.model_, self.model, rows, validation, epochs=self.epochs, rate=self.learning_rate, beta=self.beta,
-            progress=self.verbose,
+            optimism=parts.optimism, progress=self.verbose,
         )  # fmt: skip
         self.prior_ = family.prior and family.prior(self.model_, x, condition=condition)
         self.family_, self.n_rows_, self._n_features_out = self.model, n, self.n_latent

@@ -181,6 +181,12 @@ class TableParts(Parts):
         return fit(self.features, condition, self.n_latent, least)
 
     @property
+    def optimism(self) -> float:
+        """By how much the factor analysis's log-likelihood of a row of `data` exceeds a new row's (Akaike 1974)."""
+        parameters = self.n_input * (min(self.n_latent, self.n_input) + self.n_condition + 2)
+        return 0.0 if self.deterministic else parameters / self.data.shape[1]
+
+    @property
     def x(self) -> np.ndarray:
         return np.where(np.isnan(self.data), _means(self.data)[:, None], self.data).astype(np.float32)
 

@@ -21,10 +21,11 @@ _STAGES = (1.0, 0.7), (0.2, 0.9), (0.04, 1.0)
 
 def train(
     model: Any, family: str, rows: Rows, validation: Rows | None, *, epochs: int | None, rate: float, beta: float,
-    progress: bool,
+    optimism: float, progress: bool,
 ) -> History:  # fmt: skip
     """Trains `model` in place. With `validation`, it ends with the weights that did best on that.
 
+    Its initial weights have seen those rows too, which flatters their loss by `optimism`.
     The history has the losses with the full `beta` in the warm-up too, so that all its epochs can be compared.
     """
     epochs = epochs or int(np.clip(STEPS // len(rows), 5, 500))
@@ -34,7 +35,8 @@ def train(
     best, lowest = arrays_of(model), math.inf
     if validation is not None and _is_plain(model):  # a small table may support no more than the linear solution
         few, keywords = dataclasses.replace(rows, index=rows.index[: rows.batchsize]), loss_keywords(family, beta)
-        lowest = fit(model, few, opt, epochs=1, validation=validation, loss_kwargs=keywords, progress=False).val_loss[0]
+        start = fit(model, few, opt, epochs=1, validation=validation, loss_kwargs=keywords, progress=False)
+        lowest = start.val_loss[0] + optimism
 
     def warmth(epoch: int) -> float:
         """The share of the rate and of β in an epoch of the current stage."""
