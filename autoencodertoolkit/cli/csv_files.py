@@ -15,8 +15,12 @@ from ..JLD2._atomic import replacing
 MOST_BYTES = 2**31
 MOST_COLUMNS = 50_000
 _CELLS_AT_ONCE = 2**21
+_COLUMNS_AT_ONCE = 256  # the time to plan a query grows with the square of its columns
 _NUMBER = r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?"
-_RAGGED = "Give every row as many cells as the header, remove any notes below the table, or name the --separator"
+_RAGGED = (
+    "Give every row as many cells as the header, and remove any notes below the table. "
+    "For decimal commas pass --decimal , and if need be name the --separator"
+)
 
 
 def read(path: Path, separator: str | None, header: bool | None, convert: Callable[[pd.Series], Any]) -> pd.DataFrame:
@@ -41,9 +45,16 @@ def read(path: Path, separator: str | None, header: bool | None, convert: Callab
                 f"--data must be a CSV file in UTF-8, a .npy file or a folder, got {path}: {cause}"
             ) from None
         first = database.sql("FROM cells LIMIT 100")
-        _check(
-            pd.DataFrame(first.fetchall(), columns=first.columns, dtype=object), skipped, has_header, header is not None
-        )
+        rows = pd.DataFrame(first.fetchall(), columns=first.columns, dtype=object)
+        _check_rows(rows, skipped, has_header)
+        if separator is None:
+            _check_separator(rows, has_header)
+        if header is None:
+            _check_header(rows, has_header)
+        if skipped:
+            print(f"Skipped {skipped} line{'s' * (skipped > 1)} above the header")
+        if not has_header:
+            print(f"Found no header, so the columns are {rows.columns[0]} to {rows.columns[-1]}")
         # An index that pandas or R wrote has no name, and gets the one that pandas would read.
         names = list(first.columns)
         if has_header and re.fullmatch("column0+", names[0]) and not re.fullmatch(r"column\d+", names[-1]):
@@ -54,9 +65,11 @@ def read(path: Path, separator: str | None, header: bool | None, convert: Callab
 def _converted(database: Any, names: list[str], convert: Callable[[pd.Series], Any]) -> pd.DataFrame:
     """A few columns at a time, as a number takes far less memory than its text."""
     n = database.execute("SELECT count(*) FROM cells").fetchone()[0]
-    columns, filled, step = {}, np.zeros(n, bool), max(_CELLS_AT_ONCE // n, 1)
+    columns, filled, step = {}, np.zeros(n, bool), min(max(_CELLS_AT_ONCE // n, 1), _COLUMNS_AT_ONCE)
     for start in range(0, len(names), step):
-        positions = ", ".join(f"#{index + 1}" for index in range(start, min(start + step, len(names))))
+        positions = ", ".join(
+            f"nullif(trim(#{index + 1}), '')" for index in range(start, min(start + step, len(names)))
+        )
         fetched = database.execute(f"SELECT {positions} FROM cells").fetchnumpy()
         for name, cells in zip(names[start : start + step], fetched.values(), strict=True):
             known = ~np.ma.getmaskarray(cells)
@@ -65,31 +78,38 @@ def _converted(database: Any, names: list[str], convert: Callable[[pd.Series], A
     return pd.DataFrame(columns)[filled]
 
 
-def _check(first: pd.DataFrame, skipped: int, has_header: bool, is_told: bool) -> None:
-    """Refuses a reading that has lost rows or columns, by the `first` rows that it gave."""
-    names = pd.Series(first.columns, dtype=object)
-    numeric, unnamed = names.str.fullmatch(_NUMBER), names.str.fullmatch(r"column\d+")
-    if skipped and (not has_header or numeric.mean() > 0.5 or first.empty):
+def _check_rows(first: pd.DataFrame, skipped: int, has_header: bool) -> None:
+    """Refuses a reading that has lost rows, by the `first` ones that it gave."""
+    if skipped and (not has_header or _has_numeric_names(first) or first.empty):
         raise ValueError(f"--data has other numbers of cells before and after line {skipped}. {_RAGGED}")
     if first.empty:
         raise ValueError("--data must have rows below its header, got none")
-    top = first.iloc[0].fillna("").astype(str)
-    if len(names) == 1 and re.search(r"[,;\t|]", names[0] if has_header else top.iloc[0]):
+    if first.shape[1] == 1 and re.search(r"[,;\t|]", _first_line(first, has_header)):
         raise ValueError(f"--data reads as one column, because its rows differ in their numbers of cells. {_RAGGED}")
-    if (has_header and names.str.contains(r"[;\t]").any()) or (not has_header and top.str.contains(r"[;\t]").any()):
+
+
+def _check_separator(first: pd.DataFrame, has_header: bool) -> None:
+    if first.shape[1] == 1 and re.search(r"\d +-?\d", str(first.iloc[0, 0])):
+        raise ValueError("--data reads as one column, in which spaces separate numbers: pass --separator ' '")
+    if re.search(r"[;\t]", _first_line(first, has_header)):
         raise ValueError("--data has several possible separators, perhaps with decimal commas: name the --separator")
-    if has_header and not unnamed[0] and len(names) > 1 and unnamed[1:].all() and not is_told:
-        raise ValueError(
-            f"--data begins with a title, {names[0]!r:.60}, that has the cells of a header: delete that row"
-        )
-    if top.str.fullmatch(r"\D+").all() and unnamed.all() and has_header and len(names) > 1 and not is_told:
-        raise ValueError("--data begins with a row of empty cells above its header: delete that row")
-    if not is_told and ((has_header and numeric.mean() > 0.5) or (not has_header and _counts_up(top, first[1:]))):
+
+
+def _check_header(first: pd.DataFrame, has_header: bool) -> None:
+    unnamed, top = first.columns.str.fullmatch(r"column\d+"), first.iloc[0].fillna("").astype(str)
+    if has_header and len(unnamed) > 1 and unnamed[1:].all() and (not unnamed[0] or top.str.fullmatch(r"\D+").all()):
+        what = "a row of empty cells" if unnamed[0] else f"a title, {first.columns[0]!r:.60}, padded with empty cells"
+        raise ValueError(f"--data begins with {what} above its header: delete that row")
+    if _has_numeric_names(first) if has_header else _counts_up(top, first[1:]):
         raise ValueError("--data begins with numbers that may name its columns: say so with --header, or --no-header")
-    if skipped:
-        print(f"Skipped {skipped} line{'s' * (skipped > 1)} above the header")
-    if not has_header:
-        print(f"Found no header, so the columns are {names.iloc[0]} to {names.iloc[-1]}")
+
+
+def _first_line(first: pd.DataFrame, has_header: bool) -> str:
+    return " ".join(map(str, first.columns if has_header else first.iloc[0]))
+
+
+def _has_numeric_names(first: pd.DataFrame) -> bool:
+    return first.columns.str.fullmatch(_NUMBER).mean() > 0.5
 
 
 def _counts_up(row: pd.Series, others: pd.DataFrame) -> bool:

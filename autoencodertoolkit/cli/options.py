@@ -49,7 +49,11 @@ def parser() -> argparse.ArgumentParser:
     for likelihood in LIKELIHOODS:
         add(f"--{likelihood}", **columns, help=f"columns to model as {likelihood}")  # type: ignore[arg-type]
     add("--decimal", choices=(".", ","), default=".", metavar="MARK", help="the decimal mark (default: a point)")
-    add("--separator", metavar="MARK", help=r"what separates the cells, such as ';' or '\t' (default: found)")
+    add(
+        "--separator",
+        metavar="MARK",
+        help=r"what separates the cells, such as ';' or '\t' (default: found, or ';' with decimal commas)",
+    )
     add("--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns (default: found)")
     return whole
 

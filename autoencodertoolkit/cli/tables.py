@@ -84,7 +84,8 @@ def _train(data: np.ndarray | Path, options: argparse.Namespace) -> None:
 
 def _read(data: np.ndarray | Path, options: argparse.Namespace, convert: Any) -> pd.DataFrame:
     if isinstance(data, Path):
-        return csv_files.read(data, options.separator, options.header, convert)
+        separator = options.separator or (";" if options.decimal == "," else None)
+        return csv_files.read(data, separator, options.header, convert)
     return pd.DataFrame(data.astype(np.result_type(data, np.float32).newbyteorder("="), copy=False)).rename(columns=str)
 
 
@@ -92,20 +93,23 @@ def _typed(text: pd.Series, decimal: str) -> pd.Series:
     """A column as numbers if it holds nothing else, and as integers if they are whole."""
     try:
         cells = text.str.translate(str.maketrans(",.", ".,")) if decimal == "," else text
-        values = pd.Series(numbers_in(cells, text.name), text.index)
+        values = numbers_in(cells, text.name)
     except ValueError:
         if decimal == "," and text.str.fullmatch(r"\s*[-+]?\d*\.\d+\s*").any() and not text.str.contains(",").any():
             raise ValueError(f"column {text.name!r} must have decimal commas, as --decimal says, got points") from None
         return cells.where(cells.str.fullmatch(r"\s*[-+]?[\d.]+\s*", na=False), text)
-    return values.astype("Int64") if (values.isna() | ((values % 1 == 0) & (values.abs() < 2**53))).all() else values
+    whole = (np.isnan(values) | ((values == np.round(values)) & (np.abs(values) < 2**53))).all()
+    return pd.Series(values, text.index, "Int64" if whole else float)
 
 
 def _is_identifier(text: pd.Series) -> bool:
     """Whether its name says so, or it numbers the rows. The estimator itself knows dates, and words that are names."""
-    known = text.dropna()
     if _IDENTIFIER.fullmatch(str(text.name).strip()):
         return True
-    if len(known) < 5 or not known[:100].str.fullmatch(r"\d{1,18}").all() or not known.is_unique:
+    first = [cell for cell in text.array[:100] if cell is not None]
+    if len(first) < 5 or len(set(first)) < len(first) or not all(map(str.isdecimal, first)):
+        return False
+    if not (known := text.dropna()).is_unique:
         return False
     values = pd.to_numeric(known, errors="coerce")
     return bool(values.max() - values.min() == len(values) - 1 or known.str.match(r"0\d").any())

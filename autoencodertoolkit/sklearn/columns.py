@@ -1,5 +1,6 @@
 """What one column of a table is: its likelihood, its units and its categories."""
 
+import contextlib
 import numbers
 from typing import Any, Literal, NamedTuple
 
@@ -170,6 +171,8 @@ def numbers_in(series: pd.Series, name: Any) -> np.ndarray:
         raise ValueError(f"column {name!r} must hold real numbers, got dtype {series.dtype}")
     if series.dtype.kind in "biuf":
         return series.to_numpy(float, na_value=np.nan)
+    with contextlib.suppress(TypeError, ValueError):
+        return series.to_numpy(object).astype(float)
     codes, distinct = pd.factorize(series)
     values = np.array(distinct, object)
     values[is_missing(pd.Series(values, dtype=object).map(str).astype(object))] = np.nan
@@ -181,6 +184,8 @@ def numbers_in(series: pd.Series, name: Any) -> np.ndarray:
     advice = "Remove any mark between thousands. For a decimal comma use pandas' decimal=',', or the option --decimal ,"
     if "," not in str(word):
         advice = "Correct or empty that cell, or make the column's likelihood categorical or ignored"
+    if codes[0] == stray:
+        advice += ". If that row is a second header, or the header under a title, leave only one header"
     raise ValueError(f"column {name!r} must hold numbers, got {word!r:.60} in row {row}. {advice}")
 
 

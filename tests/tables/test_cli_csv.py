@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from autoencodertoolkit.cli import csv_files, main, tables
+from autoencodertoolkit.cli import main, tables
+from autoencodertoolkit.cli.options import parser
 
 CLEAN = "id,größe,weight,kind\n007,1.5,2,é x\n008,2.5,,=y\n009,3.25,4,é x\n010,1,1,=y\n011,2,3,é x\n"
 
@@ -18,7 +19,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 def read(text, decimal="."):
     Path("t[1].csv").write_bytes(text.encode())
-    table = csv_files.read(Path("t[1].csv"), None, None, lambda column: tables._typed(column, decimal))
+    options = parser().parse_args(["--decimal", decimal])
+    table = tables._read(Path("t[1].csv"), options, lambda column: tables._typed(column, decimal))
     return table.reset_index(drop=True)
 
 
@@ -30,7 +32,7 @@ def read(text, decimal="."):
         (CLEAN.replace(",", ";").replace(".", ","), ","),
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), "."),
         ("Harvest, 2020\n\n" + CLEAN, "."),
-        (CLEAN.replace("\n008", "\n\n,,,\n008") + "\n\n", "."),
+        (CLEAN.replace("\n008", "\n\n, ,,\n008") + "\n\n", "."),
         (CLEAN.replace(",,", ",NA,"), "."),
     ],
 )
@@ -40,11 +42,17 @@ def test_an_untidy_file_gives_the_clean_files_table(text, decimal):
     pd.testing.assert_frame_equal(read(text, decimal), clean)
 
 
+def test_a_decimal_comma_in_every_cell_is_no_separator():
+    assert read("a;b\n0,5;1,5\n2,5;3,5\n", ",").to_dict("list") == {"a": [0.5, 2.5], "b": [1.5, 3.5]}
+
+
 @pytest.mark.parametrize(
     ("text", "options", "message"),
     [
         (CLEAN.replace(",", ";").replace(".", ","), "", "decimal comma"),
-        (CLEAN, "--decimal ,", "must have decimal commas"),
+        ("a;b\n0,5;1,5\n2,5;3,5\n", "", "For decimal commas pass --decimal ,"),
+        ("a b\n0.5 1.5\n2.5 3.5\n", "", "spaces separate numbers"),
+        (CLEAN.replace(",", ";"), "--decimal ,", "must have decimal commas"),
         (CLEAN.replace("3.25", "high"), "", "column 'größe' must hold numbers, got 'high' in row 3"),
         ("Harvest,,,\n" + CLEAN, "", "begins with a title, 'Harvest'"),
         (",,,\n" + CLEAN, "", "a row of empty cells above its header"),
