@@ -81,9 +81,9 @@ class Column(NamedTuple):
         """`series`, with `cells` where its own are missing."""
         if not (missing := np.isnan(self.cells(series))).any():
             return series
-        # Numbers take the type of this series: floats keep their fractions, although `fit` saw integers.
-        holds_numbers = series.dtype.kind in "biuf"
-        column = self._replace(dtype=str(series.dtype)) if holds_numbers and not self.is_text else self
+        if series.dtype.kind in "iu" and self.likelihood == "continuous" and types.is_float_dtype(self.dtype):
+            series = series.astype(float)  # its few known cells only happen to be whole
+        column = self._replace(dtype=str(series.dtype)) if series.dtype.kind in "biuf" and not self.is_text else self
         values = column.values(cells[missing])
         if isinstance(series.dtype, pd.CategoricalDtype):
             series = series.cat.add_categories(pd.Index(values.tolist()).difference(series.cat.categories))

@@ -93,6 +93,8 @@ def test_missing_cells_are_filled_and_the_others_kept(fitted):
     assert filled.notna().all(axis=None) and holed.isna().equals(gone)
     assert (filled.height - whole.height)[:20].abs().mean() < 3 and (filled.shirt == whole.shirt)[20:40].mean() > 0.6
     assert (filled.visits % 1 == 0).all() and set(filled.tall) == {False, True}
+    unknown = whole.assign(height=pd.array([None] * 60, "Int64"), weight=pd.array([None, *whole.weight[1:]], "Int64"))
+    assert fitted.impute(unknown).dtypes[["height", "weight"]].tolist() == [float, "Int64"]
 
 
 @pytest.mark.slow
