@@ -5,6 +5,7 @@ nav:
   - Home: index.md
   - Porting: porting.md
   - Models: models.md
+  - More families: families.md
   - Training: training.md
   - Tables: tables.md
   - Files: files.md

@@ -99,19 +99,25 @@ def first_of(output: Any) -> Any:
 @by_sample(z=2)
 def decoded(model: Any, z: Latent, *, condition: Condition = None) -> Samples:
     """The mean of what the decoder gives."""
-    return first_of(autoencoder_of(model).decode(z, condition))
+    return first_of(autoencoder_of(model).decoder(_conditioned(model, z, condition)))
 
 
 @compiled
 @by_sample(x=2)
 def _encoded(model: Any, x: Samples, *, condition: Condition) -> Any:
-    return model.encode(x, condition)
+    return model.encoder(_conditioned(model, x, condition))
+
+
+def _conditioned(model: Any, inputs: Array, condition: Condition) -> Array:
+    """Any model with an encoder and a decoder can be evaluated, also one that is no `AbstractAutoEncoder`."""
+    inner = autoencoder_of(model)
+    return getattr(inner, "conditioned", functools.partial(AbstractAutoEncoder.conditioned, inner))(inputs, condition)
 
 
 @compiled
 @by_sample(x=2)
 def _reconstructed(model: Any, x: Samples, *, condition: Condition) -> Samples:
-    return decoded(model, first_of(model.encode(x, condition)), condition=condition)
+    return decoded(model, first_of(_encoded(model, x, condition=condition)), condition=condition)
 
 
 @compiled

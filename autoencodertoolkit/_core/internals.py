@@ -81,6 +81,31 @@ def bilinear_primitive(name: str, contract: Callable[..., Any], transposed: Call
     return primitive.bind
 
 
+def wide_primitive(name: str, run: Callable[..., Any], shape_of: Callable[[int], tuple[int, ...]]) -> Any:
+    """`run(array, steps=...)` with 64-bit types inside it alone, or None if JAX has withdrawn the means for that."""
+    primitive = Primitive(name)
+
+    def lowering(context: Any, array: Any, *, steps: int) -> Any:
+        with jax.enable_x64(True), jax.disable_jit(False):
+            return mlir.lower_fun(run, multiple_results=False)(context, array, steps=steps)
+
+    def batch(operands: Any, axes: Any, *, steps: int) -> tuple[Any, int]:
+        return jax.lax.map(functools.partial(primitive.bind, steps=steps), jax.numpy.moveaxis(*operands, *axes, 0)), 0
+
+    @jax.jit(static_argnames="steps")
+    def alone(array: Any, *, steps: int) -> Any:
+        return primitive.bind(array, steps=steps)
+
+    try:
+        primitive.def_impl(jax.disable_jit(False)(alone))
+        primitive.def_abstract_eval(lambda array, *, steps: array.update(shape=shape_of(steps)))
+        mlir.register_lowering(primitive, lowering)
+        batching.primitive_batchers[primitive] = batch
+    except AttributeError:
+        return None
+    return primitive.bind
+
+
 def broadcast_from_leader(array: Any) -> Any:
     """The array of process 0, on every host."""
     from jax.experimental.multihost_utils import broadcast_one_to_all

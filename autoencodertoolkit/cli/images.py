@@ -51,7 +51,7 @@ def _train(name: str, images: Images, options: argparse.Namespace) -> tuple[Any,
     epochs = options.epochs or int(np.clip(math.ceil(_STEPS / math.ceil(n / options.batchsize)), 5, 150))
     with Random.seeded(options.seed):
         some = images.train[:, :: math.ceil(n / 5000)]
-        model = family.build(PixelParts(some, None, options.latent, options.hidden, family.deterministic))
+        model = family.build(PixelParts(some, None, options.latent, options.hidden, family.deterministic, n))
         few = n < 100 * options.batchsize  # else a smaller last batch is not worth a program of its own
         history = fit(
             model, images.train, Flux.Adam(options.rate), epochs=epochs, batchsize=options.batchsize, partial=few,

@@ -269,7 +269,7 @@ class AutoEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         cells, order = schema.cells(X) if schema.is_frame else X, Random.randperm(n)
         x, condition, _ = schema.batch(cells[order[: np.clip(FEATURES_AT_ONCE // schema.width, 64, 5000)]])
         sizes, has_missing = (self.n_latent, self.hidden), len(schema.incomplete(cells)) > 0
-        parts = TableParts(x, condition, *sizes, family.deterministic, schema.likelihoods(), has_missing)
+        parts = TableParts(x, condition, *sizes, family.deterministic, n, schema.likelihoods(), has_missing)
         self.model_, held = family.build(parts), min(round(n * self.validation_fraction), n - 1, 10_000)
         size = min(self.batch_size, max(n, 64))
         rows = Rows(schema, cells, order[held:], size, shuffle=True)

@@ -105,7 +105,7 @@ FAMILIES = {
     "hvae": Family(lambda parts: HVAE(_vae(parts))),
     "rhvae": Family(_rhvae, conditional=False),
     "iwae": Family(lambda parts: models.IWAE(_vae(parts))),
-    "betatcvae": Family(lambda parts: models.BetaTCVAE(parts.vae(), parts.data.shape[1], beta=2.0)),
+    "betatcvae": Family(lambda parts: models.BetaTCVAE(parts.vae(), parts.n_samples, beta=2.0)),
     "factorvae": Family(
         lambda parts: models.FactorVAE(_vae(parts), models.critic(parts.n_latent), gamma=2.0), beta=_beta
     ),

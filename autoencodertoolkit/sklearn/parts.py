@@ -39,6 +39,7 @@ class Parts(abc.ABC):
         n_latent: The size of a code.
         hidden: The widths of the encoder's hidden layers, which the decoder has in reverse.
         deterministic: Whether the model is an AE.
+        n_samples: The number of all the training samples.
     """
 
     data: np.ndarray
@@ -46,6 +47,7 @@ class Parts(abc.ABC):
     n_latent: int
     hidden: Sequence[int]
     deterministic: bool
+    n_samples: int
 
     activation: ClassVar[Activation]
 

@@ -40,6 +40,7 @@ class Fill(Module):
     marks: bool = False
 
     untrained = "logged", "centre", "spread", "loadings", "offsets", "sigma"
+    samplewise = True
 
     @compiled
     def __call__(self, x: Samples) -> Array:

@@ -35,8 +35,8 @@ class AbstractModel(Module):
     objectives: ClassVar[tuple[Objective, ...]] = (Objective("loss", label="Loss"),)
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
-        if "step" in vars(cls):
-            raise TypeError(f"{cls.__name__} must declare its objectives or define after_step, as no step is called")
+        if unused := [name for name in ("step", "objective") if callable(vars(cls).get(name))]:
+            raise TypeError(f"{cls.__name__}.{unused[0]} would not be called: declare objectives, or define after_step")
         super().__init_subclass__(**kwargs)
 
     def loss(self, *batch: Any, **options: Any) -> Any:

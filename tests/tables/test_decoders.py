@@ -97,7 +97,7 @@ def test_a_new_model_has_the_exact_posterior_of_its_factor_analysis(seed):
     condition = rng.normal(size=(1, 200))
     x = rng.normal(size=(7, 4)) @ rng.normal(size=(4, 200)) / 2 + rng.normal(size=(7, 200)) / 5 + condition / 2
     x[rng.random(x.shape) < 0.3] = np.nan
-    parts = TableParts(x, condition, 4, [3], False, ["continuous"] * 7, True)
+    parts = TableParts(x, condition, 4, [3], False, x.shape[1], ["continuous"] * 7, True)
     vae, (loadings, offsets, sigma) = parts.vae(parts.posterior()), parts.factors
     x, condition, evidence = x[:, :8], condition[:, :8], []
     for row, mean in zip(x.T, (offsets @ [condition[0], np.ones(8)]).T, strict=True):

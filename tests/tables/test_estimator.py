@@ -201,10 +201,10 @@ def test_every_family_is_built_for_tables_and_pixels(name):
         np.ones((1, 8), np.float32) if family.conditional else None,
     )
     sizes = 2, [3], family.deterministic
-    model = family.build(TableParts(table, condition, *sizes, ["continuous", "binary", 2], True))
+    model = family.build(TableParts(table, condition, *sizes, 20, ["continuous", "binary", 2], True))
     options = {"condition": condition} | loss_keywords(name, 1.0) | ({} if name == "ae" else {"key": jax.random.key(0)})
     assert jax.eval_shape(lambda: model.loss(table, **options)).shape == ()
-    assert type(family.build(PixelParts(pixels, condition, *sizes))) is type(model)
+    assert type(family.build(PixelParts(pixels, condition, *sizes, 20))) is type(model)
 
 
 def test_a_method_that_a_family_cannot_have_says_so():
