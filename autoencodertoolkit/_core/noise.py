@@ -189,7 +189,7 @@ def latent_normal(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 def uniform(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Inside a trace, uniform noise that may be as large as a layer's activations. It has at least 24 bits."""
-    if (dtype := np.promote_types(dtype, np.float32)) == np.float32 and xla.on_cpu() and all(shape):
+    if (dtype := np.promote_types(dtype, np.float32)) == np.float32 and xla.on_cpu() and lanes.run_lanes and all(shape):
         return lanes.uniform(_words(lanes.words_for(shape)), shape)
     return draw(Draw("uniform", shape, dtype, (dtype,)))
 
