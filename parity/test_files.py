@@ -32,6 +32,7 @@ def output(model, x):
     return vae.decoder(vae.encoder(x).mu)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_model_gives_its_stored_output(name, tmp_path):
     saved = load(name)
@@ -71,6 +72,7 @@ def test_a_model_with_a_closure_has_a_state_too():
     agree(output(Flux.loadmodel_(encoder * decoder, state), saved["input"]), saved["output"])
 
 
+@pytest.mark.slow
 def test_optimiser_takes_julias_next_step():
     saved = load("ae_optimiser")
     AEs.train_(saved["model"], saved["input"], saved["opt"])

@@ -10,6 +10,8 @@ import pytest
 from autoencodertoolkit import Flux, HVAEs, Random
 from parity.replay import assert_close, cases, decode, decode_fields, leaf
 
+pytestmark = pytest.mark.slow
+
 
 def assert_leaves_close(tree, leaves, tol):
     for path, want in leaves.items():

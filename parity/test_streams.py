@@ -11,6 +11,8 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import Flux, HVAEs, Random, RHVAEs
 from parity.replay import RECORDINGS, leaf, resolve
 
+pytestmark = pytest.mark.slow
+
 FILES = {"streams.json": "1.10", "streams-edges.json": "1.10", "streams-1.12.json": "1.12"}
 TYPES = {name: np.dtype(name.lower()).type for name in ("Float32", "Float64", "Int32", "Int64", "UInt8", "UInt64")}
 CASES = [

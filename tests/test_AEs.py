@@ -11,6 +11,8 @@ from autoencodertoolkit import AEs, Flux
 from tests.strategies import SMOOTH, autoencoders, close, float64, numpy_forward, seeds, slopes, values, weights
 from tests.support import arrays
 
+pytestmark = pytest.mark.slow
+
 
 def numpy_outputs(ae, x):
     z = numpy_forward(ae.encoder.encoder, x)

@@ -22,6 +22,8 @@ from tests.strategies import (
     weights,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def numpy_terms(vae, x, y, rng):
     """A draw of noise, the latent points that it gives, and the mean log-likelihood and KL divergence."""

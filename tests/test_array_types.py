@@ -11,6 +11,8 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import Flux, Random, RHVAEs, VAEs, evaluation, utils
 from tests.support import batch, make_rhvae, make_vae
 
+pytestmark = pytest.mark.slow
+
 CALLS = {
     "forward": lambda m, x: (m.vae(x, latent=True), m.vae.encoder(x), m.vae.encoder(x)),
     "loss": lambda m, x: (VAEs.loss(m.vae, x, key=jax.random.key(0)), VAEs.loss(m.vae, x_in=x), Flux.mse(x, x)),

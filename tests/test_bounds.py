@@ -8,6 +8,8 @@ from autoencodertoolkit import Flux, HVAEs, Random, RHVAEs
 from tests.support import batch, make_rhvae, make_vae
 from tests.test_evaluation import draws, linear_model
 
+pytestmark = pytest.mark.slow
+
 
 def flow(family, vae):
     if family == "HVAE":

@@ -8,6 +8,8 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import HVAEs, InfoMaxVAEs, Random, RHVAEs, utils
 from tests.support import FAMILIES, LATENT, assert_same, batch, make_rhvae, make_vae
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 

@@ -12,6 +12,8 @@ from autoencodertoolkit import JLD2, Flux, HVAEs, MMDVAEs, Random, RHVAEs, diffg
 from autoencodertoolkit.models import CVAE, IWAE
 from tests.support import FEATURES, LATENT, SIZES, assert_same, batch, make_vae, unchanged
 
+pytestmark = pytest.mark.slow
+
 KEY, LABELS = jax.random.key(0), np.arange(8) % 3
 
 
@@ -72,7 +74,6 @@ def test_each_importance_sample_has_the_label_of_its_data():
     np.testing.assert_allclose(got, expected, rtol=1e-5)
 
 
-@pytest.mark.slow
 def test_each_geodesic_has_its_own_condition():
     cvae, start, end = make_cvae(), Random.randn(LATENT, 3), Random.randn(LATENT, 3)
     together = diffgeo.geodesics(cvae, start, end, condition=[0, 1, 2], n_points=8).length
@@ -80,7 +81,6 @@ def test_each_geodesic_has_its_own_condition():
     assert together[1] == pytest.approx(fixed[1], rel=1e-3) and together[0] != pytest.approx(fixed[0], rel=1e-3)
 
 
-@pytest.mark.slow
 def test_a_cvae_draws_the_digit_that_it_is_asked_for_and_resumes(tmp_path):
     (images, labels), _ = AET.datasets.digits()
     x, hidden = Flux.flatten(images), ([64], [Flux.relu])

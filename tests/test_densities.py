@@ -32,6 +32,7 @@ def gaussian_output(network, mu, logsigma):
     return {"µ": mu, **spread}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [AET.JointGaussianLogEncoder, AET.JointGaussianEncoder])
 @float64()
 @given(triples)
@@ -61,6 +62,7 @@ def test_the_prior(triple):
     close(AET.spherical_logprior(z), normal_log_prob(z, 0 * z, 0 * z + 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["JointGaussian", "JointGaussianLog", "SplitGaussian", "SplitGaussianLog"])
 @float64()
 @given(triples)
@@ -81,6 +83,7 @@ def test_the_likelihood_with_a_fixed_spread(triple, sigma):
     close(got, normal_log_prob(x, mu, np.full_like(x, sigma)))
 
 
+@pytest.mark.slow
 @float64()
 @given(triples)
 def test_discrete_likelihoods(triple):
@@ -94,6 +97,7 @@ def test_discrete_likelihoods(triple):
     close(got, categorical_log_prob(one_hot, p))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "activation", "mistakes"),
     [(AET.BernoulliDecoder, Flux.sigmoid, 2), (AET.CategoricalDecoder, Flux.softmax, 1)],

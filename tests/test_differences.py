@@ -26,6 +26,7 @@ from tests.support import (
 KEY = jax.random.key(0)
 
 
+@pytest.mark.slow
 def test_a_penalty_gets_the_outputs_of_the_same_forward_pass():
     def penalty(outputs, scale=1.0):
         return scale * jnp.sum(outputs.z if hasattr(outputs, "z") else outputs.encoder)
@@ -39,6 +40,7 @@ def test_a_penalty_gets_the_outputs_of_the_same_forward_pass():
     assert InfoMaxVAEs.miloss(model.vae, model.mi, x, regularization=penalty, key=KEY) - plain == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n_latent", "n"), [(2, 1), (1, 3), (1, 1)])
 def test_axes_of_size_one_are_kept(n_latent, n):
     output = AET.JointGaussianLogEncoder(FEATURES, n_latent, *SIZES[2:])(batch(n))
@@ -49,6 +51,7 @@ def test_init_reaches_a_decoders_last_layer():
     assert all((np.asarray(layer.weight) == 1).all() for layer in AET.Decoder(*SIZES, init=Flux.ones32).decoder)
 
 
+@pytest.mark.slow
 def test_forms_that_raise_in_julia_work():
     decoder = AET.CategoricalDecoder([3, 2], *SIZES[1:4], Flux.softmax)
     for n in (1, 4):
@@ -76,6 +79,7 @@ def test_an_encoder_that_returns_sigma_can_be_sampled():
     np.testing.assert_allclose(z, mu + sigma * noise, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_weights_and_states_are_snapshots():
     ae = make_ae()
     opt, held = Flux.setup(Flux.Adam(), ae), (ae.encoder.encoder[0].weight, Flux.state(ae))
@@ -135,6 +139,7 @@ def test_an_rhvaes_state_has_julias_keys_and_the_saved_model_has_everything(tmp_
     assert pytest.approx((rhvae.T, rhvae.λ)) == (loaded.T, loaded.λ)
 
 
+@pytest.mark.slow
 def test_kmedoids_holds_no_matrix_of_all_distances():
     x = Random.randn(2, 8000)
     utils.centroids_kmedoids(x[:, :10], 2)  # so that its imports are not measured
@@ -147,6 +152,7 @@ def test_kmedoids_holds_no_matrix_of_all_distances():
     assert peak < 8000**2 * x.itemsize / 10
 
 
+@pytest.mark.slow
 def test_a_models_gradient_passes_through_its_decoder():
     """A linear decoder has ∇U = z + Wᵀ(Wz - x), and a flat metric adds nothing to it."""
     W, x, z, rhvae = Random.randn(FEATURES, LATENT), batch(), Random.randn(LATENT, 8), make_rhvae()

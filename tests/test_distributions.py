@@ -12,6 +12,8 @@ from tests.strategies import close
 from tests.support import FEATURES, LATENT, SIZES, batch, make_rhvae
 from tests.test_families import decoder_of
 
+pytestmark = pytest.mark.slow
+
 FLOAT32 = 1e-5
 
 

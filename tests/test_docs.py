@@ -11,6 +11,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
+@pytest.mark.slow
 @each_page
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     """A block that cannot run here, such as one for several hosts, is marked `py` in place of `python`."""

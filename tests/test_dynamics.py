@@ -13,6 +13,8 @@ from autoencodertoolkit import Flux, HVAEs, Random, RHVAEs
 from tests.strategies import close, float64, jittered, seeds, slopes, values
 from tests.support import FEATURES, LATENT, SIZES, arrays, assert_same, batch, make_rhvae, make_vae
 
+pytestmark = pytest.mark.slow
+
 SAMPLES, CONVERGED = 3, 40
 systems = pytest.mark.parametrize("family", ["HVAE", "RHVAE"])
 data, points = values(FEATURES, SAMPLES, bound=1.0), values(LATENT, SAMPLES, bound=1.0)

@@ -27,12 +27,14 @@ def draws(n):
     return x, multivariate_normal.logpdf(x.T, cov=W @ W.T + np.eye(4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("n_samples", [1, 70])
 def test_with_the_true_posterior_every_weight_is_the_marginal_likelihood(n_samples):
     x, exact = draws(6)
     close(evaluation.log_marginal_likelihood(linear_model(), x, n_samples=n_samples, batchsize=4), exact, 1e-5)
 
 
+@pytest.mark.slow
 def test_with_a_wide_posterior_the_estimate_converges():
     """A weight's relative variance is (w² / √(2w² - 1))³ - 1. The error is within five standard errors."""
     (x, exact), w, n = draws(4), 2.0, 64 * 200
@@ -60,6 +62,7 @@ def test_an_unused_dimension_is_inactive():
     assert list(evaluation.active_units(linear_model(), draws(100)[0])) == [True, True, False]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [make_ae, make_vae])
 def test_a_memory_mapped_file_is_encoded_in_batches(make, tmp_path):
     model, x = make(), batch()
@@ -86,6 +89,7 @@ def test_a_gap_in_the_data_is_named(name):
         getattr(evaluation, name)(make_vae(), x)
 
 
+@pytest.mark.slow
 def test_bernoulli_targets_outside_their_range_are_refused():
     model = make_vae().encoder * AET.BernoulliDecoder(6, 2, [5], [Flux.tanh], Flux.sigmoid)
     for call in (

@@ -12,6 +12,8 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import JLD2
 from tests.support import assert_same
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = Path(__file__).parents[1] / "docs" / "examples"
 
 
@@ -74,6 +76,6 @@ def test_tutorial_learns_in_25_lines(run):
     assert sum(bool(line) for line in (EXAMPLES / "tutorial.py").read_text("utf-8").splitlines()) <= 25
 
 
-def test_a_new_model_learns_with_both_of_its_losses(run):
+def test_new_model_learns_with_both_of_its_losses(run):
     metrics = run("new_model")["history"].metrics
     assert metrics["loglikelihood"][-1] > metrics["loglikelihood"][0] and len(metrics["guess"]) == 5

@@ -11,6 +11,8 @@ from autoencodertoolkit import Flux, HVAEs, InfoMaxVAEs, MMDVAEs, Random, RHVAEs
 from autoencodertoolkit.Flux import Chain, Dense, tanh
 from tests.support import FEATURES, LATENT, arrays, batch, differs
 
+pytestmark = pytest.mark.slow
+
 WIDTH = 5
 FAMILIES = ["VAE", "MMDVAE", "InfoMaxVAE", "HVAE", "RHVAE", "exact HVAE", "exact RHVAE"]
 ENCODERS = ["JointGaussianLog", "JointGaussian"]

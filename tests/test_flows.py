@@ -12,6 +12,8 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import JLD2, Flux, Random, RHVAEs, flows, models, priors, samplers
 from tests.support import SIZES, assert_same, batch, make_rhvae, make_vae
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 GRID = np.reshape(np.meshgrid(*[np.linspace(-12, 12, 301)] * 2), (2, -1))
 
@@ -29,7 +31,6 @@ def both_ways(layers, z, context):
     return logdet, back, slopes, slopes_back
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("d", [1, 3])
 @given(st.integers(0, 1000))
 def test_log_determinants_equal_autodiffs_and_inverses_undo(d, seed):
@@ -52,7 +53,6 @@ PRIORS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", PRIORS)
 def test_a_density_integrates_to_one_and_is_that_of_the_draws(name):
     prior = PRIORS[name]()
@@ -62,7 +62,6 @@ def test_a_density_integrates_to_one_and_is_that_of_the_draws(name):
         np.testing.assert_allclose(statistic(z).mean(1), statistic(GRID) @ mass / mass.sum(), atol=0.04)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "fitted", [samplers.mixture, lambda *args, key: samplers.flow(*args, n_layers=2, hidden=(32,), key=key)]
 )

@@ -16,6 +16,8 @@ from autoencodertoolkit import JLD2, Flux, HVAEs, MMDVAEs, Random, VAEs, flows, 
 from autoencodertoolkit.Flux import Dense
 from tests.support import FEATURES, LATENT, SIZES, assert_same, batch, differs, make_ae, make_vae
 
+pytestmark = pytest.mark.slow
+
 KEY, seeds = jax.random.key(0), st.integers(0, 1000)
 
 
@@ -78,7 +80,6 @@ def test_stratified_weights_give_each_code_an_unbiased_mixture():
     np.testing.assert_allclose([weights.sum(0), 50 * np.diag(weights)], 1)
 
 
-@pytest.mark.slow
 def test_a_factorvaes_critic_learns_the_total_correlation():
     encoder = AET.JointGaussianLogEncoder(
         Flux.Chain(), Dense(np.ones((2, 1))), Dense(np.zeros((2, 1)), np.log([0.5] * 2))
@@ -103,7 +104,6 @@ def test_the_raes_penalties_are_the_norms_of_weights_and_jacobian():
     assert found["error"] == pytest.approx(FEATURES * AET.AEs.mse_loss(ae, x), rel=1e-5)
 
 
-@pytest.mark.slow
 def test_an_aae_brings_its_codes_to_the_prior():
     prior = priors.Normal([3.0, -3.0], 0.5)
     aae, x = models.AAE(make_ae(), models.critic(2, [32]), prior=prior, lambda_=3.0), batch(512)
@@ -201,7 +201,6 @@ COMBINATIONS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", COMBINATIONS)
 def test_conditional_combinations_that_have_no_class_train_save_and_sample(name, tmp_path):
     model, x, labels = COMBINATIONS[name](), batch(), np.arange(8) % 3

@@ -54,6 +54,7 @@ def test_fit_records_every_loss_and_term_and_validation_is_no_training():
     assert len(AET.plots.losses(history).lines) == 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [None, lambda vae, x, beta: AET.VAEs.loss(vae, x, beta=beta)], ids=["own", "wrapped"])
 def test_a_vaes_terms_add_up_to_its_loss(loss):
     options = {"loss_function": loss, "loss_kwargs": {"beta": 3.0}, "progress": False}
@@ -61,6 +62,7 @@ def test_a_vaes_terms_add_up_to_its_loss(loss):
     np.testing.assert_allclose(found.loss, 3 * found.kl - found.loglikelihood, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_infomax_reports_both_losses():
     history = AET.fit(FAMILIES["InfoMaxVAEs"](), batch(), Flux.Adam(), epochs=1, progress=False)
     assert list(history.metrics) == ["loss", "loglikelihood", "kl", "information", "miloss"]

@@ -61,6 +61,7 @@ def test_other_data_is_drawn_as_points_and_lines(ax):
     np.testing.assert_allclose([line.get_ydata() for line in ax.lines], [x, x / 4], atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_every_family_can_be_drawn(family):
     model, x, axes = FAMILIES[family](), batch(), Figure().subplots(3)
@@ -120,6 +121,7 @@ def test_metric_volume_of_a_linear_decoder_is_constant(ax):
     np.testing.assert_allclose(picture(ax), np.log(6), rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("draw", "message"),
     [

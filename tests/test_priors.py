@@ -12,6 +12,8 @@ from autoencodertoolkit import JLD2, Flux, HVAEs, MMDVAEs, Random, RHVAEs, VAEs
 from autoencodertoolkit.priors import Mixture, Normal
 from tests.support import LATENT, SIZES, assert_same, batch, differs, make_vae, unchanged
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 SHIFT, SCALE = np.array([3.0, -2.0]), np.array([0.5, 2.0])
 

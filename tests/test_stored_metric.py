@@ -11,6 +11,8 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import JLD2, Flux, RHVAEs, VAEs
 from tests.support import assert_same, batch, differs, make_rhvae, unchanged
 
+pytestmark = pytest.mark.slow
+
 Z = np.float32([[0.1, -0.4], [0.3, 0.2]])
 
 

@@ -24,6 +24,7 @@ from .spaces import MetricFunction, located, metric_of, space_of
 MOST_POINTS = 5000
 _ROUTES = 48  # pairs whose geodesics give the graph its nodes, and as many others to check it
 _NODES, _NEIGHBOURS = 2500, 64
+_COARSE = 8192  # pairs that get a quick search of their own in any case
 _AT_ONCE = 512
 
 Matrix = Float[np.ndarray, "points points"]
@@ -71,8 +72,13 @@ def distances(
     shortcuts = _shortcuts(_shortest(edges, measured, n)[1])
     measured = np.concatenate([measured, _for_pairs(lengths, nodes, shortcuts)])
     matrix = _shortest(np.hstack([edges, shortcuts]), measured, n)[0]
+    # The graph is coarsest around points that lie far from all others.
+    loneliness = np.sort(matrix)[:, 4]
+    coarse = pairs[:, np.argsort(-loneliness[pairs].sum(0) / (matrix[*pairs] + loneliness.mean() + 1e-30))[:_COARSE]]
+    search = functools.partial(_for_pairs, functools.partial(lengths, steps=8), points)
+    matrix[*coarse] = matrix[*coarse[::-1]] = np.fmin(matrix[*coarse], search(coarse))
     if missed(matrix, 2 * tolerance / 3):
-        searched = _symmetric(n, pairs, _for_pairs(functools.partial(lengths, steps=8), points, pairs))
+        searched = _symmetric(n, pairs, search(pairs))
         matrix = csgraph.floyd_warshall(csgraph.csgraph_from_dense(np.minimum(matrix, searched), np.inf))
     if missed(matrix, tolerance) > 0.1:
         print(f"Solving each of {pairs.shape[1]:,} pairs. A higher tolerance would be quicker.", file=sys.stderr)

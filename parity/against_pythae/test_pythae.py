@@ -9,6 +9,8 @@ import pytest
 from autoencodertoolkit import Flux, Random, VAEs, models
 from parity.against_pythae.cases import DRAWS, NAMES, OPTIONS, build, ends
 
+pytestmark = pytest.mark.slow
+
 CASES = json.loads(Path(__file__).with_name("recorded.json").read_text())
 
 

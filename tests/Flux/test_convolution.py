@@ -13,6 +13,8 @@ from jax import lax
 
 from autoencodertoolkit._cpu.convolution import conv, conv_transpose
 
+pytestmark = pytest.mark.slow
+
 
 def identity(y):
     return y

@@ -44,6 +44,7 @@ def test_a_convolution_flips_its_kernel():
     assert Conv(np.reshape([1, 2, 3], (3, 1, 1)), False)(np.reshape([1, 0, 0], (3, 1, 1))).item() == 3
 
 
+@pytest.mark.slow
 @given(kernel=st.integers(1, 5), stride=st.integers(1, 3))
 def test_same_padding_divides_or_multiplies_the_size_by_the_stride(kernel, stride):
     options, x = {"stride": stride, "pad": Flux.SamePad()}, np.ones((12, 1, 1))
@@ -56,6 +57,7 @@ def test_a_transposed_convolution_with_same_padding_doubles_the_length(kernel):
     assert len(ConvTranspose((kernel,), (1, 1), stride=2, pad=Flux.SamePad())(np.ones((32, 1, 1)))) == 64
 
 
+@pytest.mark.slow
 def test_pooling_and_upsampling():
     x = Random.randn(np.float32, 4, 6, 3, 2)
     blocks = x.reshape(2, 2, 3, 2, 3, 2)
@@ -68,6 +70,7 @@ def test_pooling_and_upsampling():
     assert_same(grad, (blocks == blocks.max((1, 3), keepdims=True)).reshape(x.shape))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("k", "stride", "pad"), [((3, 2), (2, 1), 1), ((6, 3), (2, 3), 2), ((5, 7), (5, 1), 0)])
 @pytest.mark.parametrize(("layer", "reduce", "fill"), [(Flux.MaxPool, jnp.max, -np.inf), (Flux.MeanPool, jnp.mean, 0)])
 def test_pooling_and_its_gradient_match_the_definition(layer, reduce, fill, k, stride, pad):
@@ -117,6 +120,7 @@ STEPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STEPS)
 def test_running_statistics_change_in_place(name):
     model, x = normalised_ae(), batch()

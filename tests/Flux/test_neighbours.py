@@ -66,6 +66,7 @@ def test_zero_times_log_zero_is_zero(loss):
     assert value == 0 and np.isfinite(gradient).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda f: f, AET.pure], ids=["plain", "pure"])
 @pytest.mark.parametrize("rule", [Flux.AdamW(0.1, lambda_=0.1), optax.adamw(0.1)], ids=["Flux", "optax"])
 def test_a_parameter_that_the_loss_does_not_use_is_left_alone(rule, wrap):
@@ -99,6 +100,7 @@ READERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", READERS)
 def test_optax_rules_take_the_steps_that_they_take_alone(name, tmp_path):
     model, x, rule = AET.Encoder(Flux.Dense(6, 2)) * AET.Decoder(Flux.Dense(2, 6)), batch(), READERS[name]()
@@ -134,6 +136,7 @@ EXPORTED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPORTED)
 def test_export_for_any_batch_size(name):
     make, features, function = EXPORTED[name]
@@ -143,6 +146,7 @@ def test_export_for_any_batch_size(name):
     assert_same(exported.call(x), function(model, x), tol=1e-5)
 
 
+@pytest.mark.slow
 def test_gradients_under_shard_map_and_explicit_sharding():
     script = """if True:
         import jax, numpy as np

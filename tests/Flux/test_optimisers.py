@@ -20,6 +20,7 @@ def steps_of(rule, gradients, start=0.0):
     return [Flux.update_(opt, layer, {"weight": np.full((1, 1), g)})[1].weight.item() for g in gradients]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "reference"),
     [
@@ -50,6 +51,7 @@ def test_rules_take_the_steps_of_their_formulas(rule, gradients, expected):
     assert steps_of(rule, gradients, start=1.0) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_a_new_learning_rate_keeps_the_moments_and_compiles_nothing():
     model, x = make_ae(), batch()
     opt = Flux.setup(Flux.Adam(1e-2), model)
@@ -84,6 +86,7 @@ def test_a_part_can_have_its_own_rate():
     assert differs(model.encoder, before.encoder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [Flux.Adam(0.01), optax.adamw(0.01)], ids=["Flux", "optax"])
 def test_freeze_and_thaw(rule):
     model, x = make_ae(), batch()
@@ -97,6 +100,7 @@ def test_freeze_and_thaw(rule):
     assert differs(model.encoder, before.encoder)
 
 
+@pytest.mark.slow
 def test_a_thawed_part_takes_its_own_first_step():
     model, x = make_ae(), batch()
     opt, layer = Flux.setup(Flux.Adam(0.01), model), model.decoder.decoder[1]
@@ -109,6 +113,7 @@ def test_a_thawed_part_takes_its_own_first_step():
     assert_same(abs(layer.bias), np.full(6, 0.01), tol=1e-5)  # Adam's first step is η in every element
 
 
+@pytest.mark.slow
 def test_an_array_that_a_gradient_left_out_takes_its_own_first_step():
     model, x = make_ae(), batch()
     opt = Flux.setup(Flux.Adam(0.01), model)
@@ -120,6 +125,7 @@ def test_an_array_that_a_gradient_left_out_takes_its_own_first_step():
     np.testing.assert_allclose(abs(model.decoder.decoder[1].weight - before), 0.01, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_part_of_a_state_trains_that_part_of_the_model():
     model, x, key = make_rhvae(), batch(), jax.random.key(0)
     opt, twin = Flux.setup(Flux.Adam(0.01), model), copy.deepcopy(model.vae)
@@ -130,6 +136,7 @@ def test_a_part_of_a_state_trains_that_part_of_the_model():
     assert opt.metric_chain.diag.bias.state[2] == pytest.approx((0.9, 0.999))
 
 
+@pytest.mark.slow
 def test_optax_trains_both_parts_of_an_infomax_vae_as_a_flux_rule_does():
     model, x, key = FAMILIES["InfoMaxVAEs"](), batch(), jax.random.key(0)
     twin = copy.deepcopy(model)

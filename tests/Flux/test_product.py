@@ -8,6 +8,8 @@ import pytest
 from autoencodertoolkit import Random
 from autoencodertoolkit._cpu.product import product
 
+pytestmark = pytest.mark.slow
+
 TRANSFORMS = {
     "value": lambda loss, w, x: loss(w, x),
     "gradient": lambda loss, w, x: jax.grad(loss, (0, 1))(w, x),

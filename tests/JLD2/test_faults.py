@@ -122,6 +122,7 @@ def test_cycle_of_folders(path):
         JLD2.load(path)
 
 
+@pytest.mark.slow
 @posix
 def test_killed_halfway_through_a_save(path):
     # The kernel signals a write beyond the limit, which times the kill exactly.

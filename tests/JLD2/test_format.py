@@ -52,6 +52,7 @@ def plain(stored):
     return type(stored), stored
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted({file.stem for file in RECORDED.glob("*.jld2")} - {"values"}))
 def test_models_states_and_optimisers_are_as_julia_writes_them(path, name):
     with jax.enable_x64(name == "ae_float64"):

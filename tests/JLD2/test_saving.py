@@ -55,12 +55,14 @@ def again(path, value):
     return JLD2.load(path, "value")
 
 
+@pytest.mark.slow
 @settings(max_examples=100, deadline=None)
 @given(value=VALUES)
 def test_plain_values(path, value):
     assert_same(again(path, value), value)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "value",
     [
@@ -129,6 +131,7 @@ def test_state_of_every_rule(path, rule):
     assert_same(loaded.weight.rule, opt.weight.rule)
 
 
+@pytest.mark.slow
 def test_resumed_run_equals_an_unbroken_one(path):
     model, x = families()["vae"], Random.randn(3, 8)
     opt = Flux.setup(Flux.AdamW(0.01), model)
@@ -142,6 +145,7 @@ def test_resumed_run_equals_an_unbroken_one(path):
     assert_same(train(*resumed), train(model, opt))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 def test_every_format_version_loads(version):
     saved = JLD2.load(DATA / f"format_{version}.jld2")
@@ -222,6 +226,7 @@ def test_bad_arguments(path):
         JLD2.jldsave(path.parent / "absent" / "file.jld2")
 
 
+@pytest.mark.slow
 def test_import_leaves_h5py_alone():
     code = "import sys, autoencodertoolkit.JLD2, autoencodertoolkit.datasets; sys.exit('h5py' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -13,6 +13,8 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import AEs, Flux, Random, VAEs
 from tests.support import FAMILIES, SIZES, assert_same, batch, make_ae, make_vae, unchanged
 
+pytestmark = pytest.mark.slow
+
 
 def mapped(x, folder):
     np.save(folder / "x.npy", x)

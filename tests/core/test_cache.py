@@ -12,6 +12,8 @@ from autoencodertoolkit import Flux, InfoMaxVAEs, VAEs
 from autoencodertoolkit._core.compilation import compiled, executables
 from tests.support import FAMILIES, assert_same, batch, compilations, make_ae, make_vae
 
+pytestmark = pytest.mark.slow
+
 
 def warm_up(model, x, step):
     return 0 * model.loss(x) + min(1.0, step / 1000)
@@ -90,7 +92,7 @@ def test_traces_are_bounded(monkeypatch):
     monkeypatch.setattr(compiled, "_cache", {})
     monkeypatch.setattr(compiled, "BUDGET", 200)
     for n in range(1, 7):
-        assert AET.spherical_logprior(np.zeros((1, n))).shape == (n,)
+        assert AET.spherical_logprior(np.zeros((n, 1))).shape == (1,)
     assert len(compiled._cache) == 3
 
 

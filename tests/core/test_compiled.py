@@ -42,6 +42,7 @@ def test_a_call_is_one_program():
     assert len(seen) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda f: f, AET.pure], ids=["plain", "pure"])
 def test_new_floats_rates_models_and_equal_lambdas_compile_nothing(wrap):
     def run(beta):
@@ -78,6 +79,7 @@ def test_a_changed_global_closure_attribute_or_array_takes_effect_without_compil
     assert not seen
 
 
+@pytest.mark.slow
 def test_a_changed_computation_takes_effect(added):
     operation = jnp.sin
     penalty = lambda outputs: operation(0 * outputs.encoder[0, 0])  # noqa: E731
@@ -104,6 +106,7 @@ def test_a_changed_derivative_rule_takes_effect():
         assert Flux.gradient(reversed_gradient, 2.0) == (-strength,)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda f: f, AET.pure], ids=["plain", "pure"])
 def test_python_can_branch_on_a_keyword(added, wrap):
     penalty = wrap(lambda outputs, scale, mode: (scale if scale > 1 else 0.0) + (10 if mode == "on" else 0))
@@ -112,6 +115,7 @@ def test_python_can_branch_on_a_keyword(added, wrap):
     assert added(penalty, scale=3.0, mode="off") == 3
 
 
+@pytest.mark.slow
 def test_python_can_branch_on_an_array_among_the_keywords(added):
     def penalty(outputs, mask, level):
         return float(outputs.encoder[:, mask].shape[1] if mask.any() and level > 1 else -1)
@@ -163,6 +167,7 @@ def test_a_wrapper_of_one_of_our_functions_is_never_stale():
         assert_same(chain(x), gain * x)
 
 
+@pytest.mark.slow
 def test_a_model_that_a_loss_closes_over_is_read_as_it_is_now():
     teacher, student, x = make_ae(), make_ae(), batch()
     opt = Flux.setup(Flux.Adam(0.1), teacher)
@@ -172,6 +177,7 @@ def test_a_model_that_a_loss_closes_over_is_read_as_it_is_now():
         assert_same(value, AEs.mse_loss(student, x, teacher(x).decoder), tol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_function_inside_our_own_loop_is_never_stale():
     model, x, key = HVAEs.HVAE(make_vae()), batch(), jax.random.key(0)
     options = {"epsilon": 0.1, "key": key}
@@ -190,6 +196,7 @@ def test_numpy_inside_a_users_function_says_to_use_jax(added):
     assert "use jax.numpy in place of numpy" in caught.value.__notes__[0]
 
 
+@pytest.mark.slow
 def test_a_jitted_function_or_an_equinox_layer_is_a_layer():
     x, linear = batch(), eqx.nn.Linear(6, 2, key=jax.random.key(0))
     chain = Flux.Chain(eqx.filter_jit(lambda x: x + 1), jax.jit(lambda x: 2 * x), linear)
@@ -200,6 +207,7 @@ def test_an_option_that_xla_lacks_is_left_out():
     assert not xla._is_supported("xla_cpu_no_such_option", "")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", ["β", "beta", "\N{GREEK BETA SYMBOL}"])
 def test_keywords_and_fields_answer_to_both_spellings(spelling):
     model, x, key = make_vae(), batch(), jax.random.key(0)
@@ -215,6 +223,7 @@ def test_a_users_function_gets_its_keywords_as_they_were_spelt(added):
     assert added(lambda outputs, µ, β: µ + β, **{"\N{MICRO SIGN}": 1.0, "β": 2.0}) == 3
 
 
+@pytest.mark.slow
 def test_float64_models_compute_in_float64():
     with pytest.raises(RuntimeError, match="jax_enable_x64"):
         Flux.f64(make_ae())
@@ -226,6 +235,7 @@ def test_float64_models_compute_in_float64():
             assert model(x).decoder.dtype == model.encoder.encoder[0].weight.dtype == dtype
 
 
+@pytest.mark.slow
 def test_importing_changes_no_setting_and_loads_nothing_heavy():
     script = """if True:
         import os, sys, jax, equinox, optax, numpy
@@ -239,6 +249,7 @@ def test_importing_changes_no_setting_and_loads_nothing_heavy():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_accelerator_gets_float32_products_and_none_of_the_cpus_paths(family, monkeypatch):
     model, x = FAMILIES[family](), batch(2048)

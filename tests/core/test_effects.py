@@ -13,6 +13,8 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import AEs, Flux, HVAEs, VAEs
 from tests.support import SIZES, assert_same, batch, differs, make_ae, make_vae, unchanged
 
+pytestmark = pytest.mark.slow
+
 both = pytest.mark.parametrize("wrap", [lambda f: f, AET.pure], ids=["plain", "pure"])
 
 

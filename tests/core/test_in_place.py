@@ -40,6 +40,7 @@ def test_training_a_model_trains_its_parts():
     assert_same(encoder(x), ae(x, latent=True).encoder)
 
 
+@pytest.mark.slow
 def test_training_an_rhvae_trains_its_vae_and_updates_its_metric():
     model = make_rhvae()
     vae, before = model.vae, copy.deepcopy(model.vae)
@@ -48,6 +49,7 @@ def test_training_an_rhvae_trains_its_vae_and_updates_its_metric():
     assert_same(model.M, RHVAEs.update_metric(model).M, tol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [Flux.Descent(0.1), optax.sgd(0.1)], ids=["Flux", "optax"])
 def test_a_layer_used_twice_is_one_parameter(rule):
     shared, x = Dense(6, 6, Flux.tanh), batch()
@@ -66,6 +68,7 @@ def test_a_layer_used_twice_is_one_parameter(rule):
     assert_same((shared.weight, twin.decoder.decoder[0].weight), (expected, expected), tol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda value: pickle.loads(pickle.dumps(value))])
 @pytest.mark.parametrize("family", ["VAEs", "RHVAEs"])
 def test_a_copy_is_independent_and_trains_alike(family, duplicate):
@@ -79,6 +82,7 @@ def test_a_copy_is_independent_and_trains_alike(family, duplicate):
     assert_same(twin, model)
 
 
+@pytest.mark.slow
 def test_two_optimisers_take_turns():
     model, x = wide_ae(), batch()
     twin, rules = copy.deepcopy(model), (Flux.Adam(0.01), Flux.Momentum(0.01))
@@ -136,6 +140,7 @@ def aligned(shape):
     return aligned_empty(shape, np.dtype(np.float32))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("n", "transposed"), [(4096, False), (44_000, False), (44_000, True)])
 def test_a_call_has_read_its_inputs_when_it_returns(n, transposed):
     model, batches = make_ae() if n > 4096 else wide_ae(), [batch(n) for _ in range(6)]
@@ -176,6 +181,7 @@ def test_replacing_a_part_takes_effect():
     assert_same(ae(x).decoder, ae.encoder(x))
 
 
+@pytest.mark.slow
 def test_a_plain_equinox_and_optax_loop_equals_train():
     model, x, rule = make_ae(), batch(), optax.adam(0.01)
     plain, state = model, rule.init(eqx.filter(model, eqx.is_array))
@@ -208,6 +214,7 @@ class Gain(eqx.Module):
         return x * self.gains[0][:, None] + self.offsets[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ones", [jnp.ones, np.ones])
 def test_a_users_own_module_is_trained_in_place(ones):
     gain = Gain([ones(6)], (jnp.zeros(()),))
@@ -233,6 +240,7 @@ def test_a_model_prints_as_a_tree_with_its_parameter_count():
     assert text.endswith(f"# Total: {sum(array.size for array in arrays(make_vae()))} parameters")
 
 
+@pytest.mark.slow
 def test_threads_train_separate_models_with_their_own_replay():
     models, x = [make_vae() for _ in range(4)], batch()
     draws = [[Random.randn(2, 8) for _ in range(20)] for _ in models]
@@ -254,6 +262,7 @@ def test_threads_train_separate_models_with_their_own_replay():
     assert_same(models, twins)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda f: f, AET.pure], ids=["plain", "pure"])
 def test_the_cache_keeps_no_model_alive(wrap):
     def use():

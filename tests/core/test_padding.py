@@ -10,6 +10,8 @@ from autoencodertoolkit import Flux, Random, RHVAEs, evaluation
 from autoencodertoolkit._core.compilation import padding
 from tests.support import SIZES, assert_same, batch, compilations, make_rhvae
 
+pytestmark = pytest.mark.slow
+
 CALLS = {
     "layers": lambda m, x: m.vae.encoder.encoder(x),
     "JAX data": lambda m, x: m.vae.encoder(jax.device_put(x)),
@@ -27,7 +29,6 @@ CALLS = {
 }
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", CALLS)
 def test_new_sizes_compile_nothing_and_give_the_exact_call(name, monkeypatch):
     model, x = make_rhvae(), batch(40)

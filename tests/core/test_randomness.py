@@ -32,6 +32,7 @@ LOSSES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LOSSES)
 def test_each_step_draws_fresh_noise(name):
     model, x = make_vae(), batch()
@@ -39,6 +40,7 @@ def test_each_step_draws_fresh_noise(name):
     assert len({VAEs.train_(model, x, opt, loss_function=LOSSES[name], loss_return=True) for _ in range(4)}) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", sorted(set(FAMILIES) - {"AEs"}))
 def test_a_key_fixes_the_noise_also_under_jit(family):
     model, x, keys = FAMILIES[family](), batch(), jax.random.split(jax.random.key(0))
@@ -54,6 +56,7 @@ TRANSFORMATIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TRANSFORMATIONS)
 def test_drawing_under_a_users_transformation_without_a_key_raises(name):
     model, x, transform = make_vae(), batch(), TRANSFORMATIONS[name]

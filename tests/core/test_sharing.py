@@ -14,6 +14,8 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import AEs, Flux
 from tests.support import SIZES, assert_same, batch, differs, make_ae, unchanged
 
+pytestmark = pytest.mark.slow
+
 
 def wide_ae():
     """Large enough that its steps reuse memory."""

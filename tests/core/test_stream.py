@@ -78,6 +78,7 @@ def test_many_integers_are_those_drawn_one_by_one(seed, n):
     assert stream.uniform((), np.uint64) == next(words)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forwards", [True, False])
 @given(seed=seeds, n=st.integers(2, 63))
 def test_the_compiled_shuffle_is_the_plain_one(forwards, seed, n):
@@ -108,6 +109,7 @@ def test_drawing_leaves_jax_to_be_configured():
     subprocess.run([sys.executable, "-c", imports + script], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(1, 1), (3, 5), (4, 4), (7, 9), (3, 2, 5, 11)])
 def test_a_mask_made_in_a_program_is_the_hosts(shape):
     with Random.seeded(5):
@@ -135,6 +137,7 @@ def test_dropout_follows_keys_under_transformations():
         assert_same(layer(x, key=keys[0]), expected[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("draw", [Random.rand, Random.randn])
 def test_a_large_draw_needs_little_more_than_its_own_memory(draw):
     draw(np.float32, 300_000)
@@ -186,6 +189,7 @@ def drawing(*_):
     return normal[1, 2] + uniform[16] + order[0] + chosen + jax.random.uniform(Random.fresh_key())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrap", [lambda f: f, AET.pure], ids=["plain", "pure"])
 def test_a_loss_gets_the_draws_of_a_script_or_else_those_of_its_key(wrap):
     model, x = make_vae(), batch()

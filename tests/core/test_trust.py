@@ -153,6 +153,7 @@ def test_a_frozen_modules_field_that_is_forced_takes_effect():
     assert_same(model(ONE), 3 * ONE)
 
 
+@pytest.mark.slow
 def test_a_models_own_loss_is_current_in_train_and_fit():
     class Model(AET.AbstractVAEVariant):
         def loss(self, x):
@@ -165,6 +166,7 @@ def test_a_models_own_loss_is_current_in_train_and_fit():
         assert AET.fit(model, batch(16), opt, epochs=1, batchsize=8, progress=False).train_loss == [knob.value]
 
 
+@pytest.mark.slow
 def test_a_decoders_method_is_current_inside_a_flow():
     class Decoder(AET.SimpleGaussianDecoder):
         def loglikelihood(self, x, z, output):
@@ -220,6 +222,7 @@ def with_jvp(knob):
     return function
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [with_gradient, with_vjp, with_jvp])
 @pytest.mark.parametrize(
     "inside", [lambda f: f, lambda f: lambda x: jax.lax.map(lambda v: f(v), x)], ids=["top", "scan"]
@@ -246,6 +249,7 @@ RULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", RULES)
 def test_a_users_part_of_an_optimiser_is_current(rule):
     model = Flux.Dense(np.eye(2))
@@ -255,6 +259,7 @@ def test_a_users_part_of_an_optimiser_is_current(rule):
     assert_same(model.bias, -1.25 * ONE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "rule",
     [lambda: optax.adamw(optax.cosine_decay_schedule(0.1, 9)), lambda: AET.pure(optax.sgd(lambda _: 0.1))],

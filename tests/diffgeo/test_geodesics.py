@@ -11,6 +11,8 @@ from autoencodertoolkit.diffgeo import NeuralGeodesics as NG
 from tests.strategies import close, float64, jittered
 from tests.support import SIZES, make_rhvae
 
+pytestmark = pytest.mark.slow
+
 TIMES = np.linspace(0, 1, 101)
 MIDPOINTS = (TIMES[1:] + TIMES[:-1]) / 2
 """A mean over these is the midpoint rule. One over `TIMES` overweighs the ends, where a trained curve then slows."""

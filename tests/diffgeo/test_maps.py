@@ -8,6 +8,8 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import Flux, Random, RHVAEs, diffgeo
 from tests.support import batch, make_vae
 
+pytestmark = pytest.mark.slow
+
 
 @AET.pure
 def half_plane(z):
@@ -23,7 +25,6 @@ def hyperbolic_distance(a, b):
     return np.arccosh(1 + np.square(a - b).sum(0) / (2 * a[1] * b[1]))
 
 
-@pytest.mark.slow
 def test_the_maps_on_the_hyperbolic_plane():
     angle, speed = np.array([0.0, 1.0, 2.5]), np.array([1.0, 0.5, 1.5])
     z, v = np.array([[0.0] * 3, [1.0] * 3]), speed * np.array([np.sin(angle), np.cos(angle)])
@@ -34,7 +35,6 @@ def test_the_maps_on_the_hyperbolic_plane():
     np.testing.assert_allclose(diffgeo.log_map(z, expected, metric=half_plane), v, atol=3e-3)
 
 
-@pytest.mark.slow
 def test_the_maps_on_the_sphere():
     z, v = np.array([1.0, 0.3]), np.array([0.4, 1.1])
     tangent = (sphere(z + 1e-2 * v) - sphere(z - 1e-2 * v)) / 2e-2
@@ -43,7 +43,6 @@ def test_the_maps_on_the_sphere():
     np.testing.assert_allclose(diffgeo.log_map(sphere, z, end), v, atol=3e-3)
 
 
-@pytest.mark.slow
 def test_all_distances_are_near_the_closed_form():
     z = np.array([Random.randn(150), np.exp(Random.randn(150) / 2)])
     z[:, 1] = z[:, 0]
@@ -67,7 +66,6 @@ def test_a_metric_is_right_or_refused(call, message):
         call(np.ones(2))
 
 
-@pytest.mark.slow
 def test_frames_run_between_the_reconstructions_in_equal_steps():
     vae, x = make_vae(), 3 * batch(2)
     frames = diffgeo.interpolate(vae, x[:, 0], x[:, 1], n=9)

@@ -14,6 +14,8 @@ import autoencodertoolkit as AET
 from autoencodertoolkit import JLD2, AEs, Flux, Random, VAEs
 from tests.support import FAMILIES, SIZES, assert_same, batch, compilations, make_ae, make_vae, unchanged
 
+pytestmark = pytest.mark.slow
+
 
 def fit(model, data, opt=None, **options):
     return AET.fit(model, data, opt or Flux.Adam(0.01), **{"epochs": 2, "batchsize": 8, "progress": False} | options)

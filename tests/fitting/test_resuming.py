@@ -61,6 +61,7 @@ PAIRS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("difference", PAIRS)
 def test_another_run_is_refused_with_its_difference_and_nothing_changes(path, difference):
     fit(checkpoint=path, **PAIRS[difference](1))
@@ -96,6 +97,7 @@ def test_allowed_changes_are_honoured_and_announced(path, capsys):
     assert len(fit(model, opt=opt, epochs=4, checkpoint=path).train_loss) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rule", [Flux.Adam(0.01), optax.adam(0.01, mu_dtype=jnp.bfloat16)], ids=["Flux", "bfloat16"])
 def test_a_run_with_a_callback_and_a_keyed_loader_resumes_exactly(path, rule):
     def run(epochs, **options):
@@ -109,6 +111,7 @@ def test_a_run_with_a_callback_and_a_keyed_loader_resumes_exactly(path, rule):
     assert_same(run(4, checkpoint=path), run(4))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["AEs", "RHVAEs"])
 def test_a_checkpoint_of_release_0_1_0_goes_on_as_it_did_there(path, family):
     later = {"AEs": [0.4947239, 0.4760371], "RHVAEs": [7.246458, 7.446515]}[family]
@@ -187,6 +190,7 @@ SCHEDULES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("schedule", SCHEDULES)
 def test_patience_ends_within_a_nat_of_the_unstopped_run(schedule):
     train, test = (Flux.flatten(split.features) for split in AET.datasets.digits())

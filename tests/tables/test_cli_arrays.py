@@ -113,6 +113,7 @@ def test_a_bad_array_gets_a_short_error(x, message, capsys):
     assert stop.value.code == 1 and message in capsys.readouterr().err
 
 
+@pytest.mark.slow
 def test_earlier_files_move_to_numbered_folders():
     models = []
     for seed in range(3):
@@ -122,6 +123,7 @@ def test_earlier_files_move_to_numbered_folders():
     assert Path("results/2/overview.png").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -9,6 +9,8 @@ import pytest
 from autoencodertoolkit.cli import main, tables
 from autoencodertoolkit.cli.options import parser
 
+pytestmark = pytest.mark.slow
+
 CLEAN = "id,größe,weight,kind\n007,1.5,2,é x\n008,2.5,,=y\n009,3.25,4,é x\n010,1,1,=y\n011,2,3,é x\n"
 
 
@@ -75,7 +77,6 @@ def test_a_file_that_cannot_be_trusted_is_refused_with_the_cause(text, options, 
     assert message in capsys.readouterr().err and not list(Path().glob("results/*"))
 
 
-@pytest.mark.slow
 def test_a_table_is_encoded_filled_and_imitated_and_its_model_applied(capsys):
     rng = np.random.default_rng(0)
     size = rng.normal(size=100)

@@ -14,6 +14,8 @@ from autoencodertoolkit.sklearn.linear import factor_analysis
 from autoencodertoolkit.sklearn.parts import TableParts
 from tests.strategies import seeds
 
+pytestmark = pytest.mark.slow
+
 KINDS = ["continuous", 3, "poisson", "binary", "negative_binomial", "constant", "continuous"]
 
 
@@ -61,7 +63,6 @@ def test_a_mixed_likelihood_adds_up_the_known_cells(seed):
     np.testing.assert_allclose(AET.decoder_loglikelihood(x, z, decoder), (terms * ~gone).sum(0), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.slow
 def test_a_column_that_is_always_missing_gets_no_gradient():
     decoder, x = mixed(rng := np.random.default_rng(0)), cells(rng)
     x[[0, 6]] = np.nan
@@ -69,7 +70,6 @@ def test_a_column_that_is_always_missing_gets_no_gradient():
     assert (np.asarray(gradient.decoder.weight)[:, 0] != 0).tolist() == [0, 1, 1, 1, 1, 1, 0, 0, 1]
 
 
-@pytest.mark.slow
 def test_draws_have_the_moments_of_their_distributions():
     decoder, n = mixed(np.random.default_rng(1)), 20_000
     output = decoder(np.full((2, n), 0.5))
@@ -90,7 +90,6 @@ def test_the_error_of_an_ae_leaves_missing_cells_out():
     np.testing.assert_allclose(AET.compiled(type(decoder).error)(decoder, x, mean), expected**2, rtol=1e-4, atol=1e-6)
 
 
-@pytest.mark.slow
 @given(seeds)
 def test_a_new_model_has_the_exact_posterior_of_its_factor_analysis(seed):
     rng = np.random.default_rng(seed)
@@ -138,7 +137,6 @@ def test_evaluation_refuses_nan_that_the_encoder_cannot_take():
         AET.evaluation.elbo(encoder * mixed(np.random.default_rng(0)), x)
 
 
-@pytest.mark.slow
 def test_a_count_decoder_trains_and_is_saved(tmp_path):
     sizes, x = (3, 2, [4], [Flux.tanh]), np.random.default_rng(0).negative_binomial(2, 0.1, (3, 64))
     vae = AET.JointGaussianLogEncoder(*sizes, Flux.tanh) * AET.NegativeBinomialDecoder(*sizes, jnp.exp)

@@ -25,6 +25,8 @@ from autoencodertoolkit.sklearn.families import FAMILIES, loss_keywords
 from autoencodertoolkit.sklearn.parts import PixelParts, TableParts
 from autoencodertoolkit.sklearn.schema import Schema
 
+pytestmark = pytest.mark.slow
+
 SMALL = {"hidden": (8,), "epochs": 30, "learning_rate": 0.01, "random_state": 0}
 
 
@@ -65,13 +67,11 @@ def test_importing_the_package_leaves_out_pandas_and_scikit_learn():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-@pytest.mark.slow
 def test_each_column_gets_a_fitting_likelihood(fitted):
     kinds = "ignored continuous continuous categorical binary counts condition constant ignored"
     assert fitted.likelihoods_ == dict(zip(people(), kinds.split(), strict=True))
 
 
-@pytest.mark.slow
 def test_new_rows_are_matched_by_name_and_come_back_in_their_units(fitted):
     new = people(40, seed=1)
     codes = copy.copy(fitted).set_output(transform="pandas").transform(new.iloc[:, :0:-1].assign(extra=1))
@@ -83,7 +83,6 @@ def test_new_rows_are_matched_by_name_and_come_back_in_their_units(fitted):
         fitted.transform(new.drop(columns="weight"))
 
 
-@pytest.mark.slow
 def test_missing_cells_are_filled_and_the_others_kept(fitted):
     whole = people(60, seed=1)
     gone = pd.DataFrame(False, whole.index, whole.columns)
@@ -97,7 +96,6 @@ def test_missing_cells_are_filled_and_the_others_kept(fitted):
     assert fitted.impute(unknown).dtypes[["height", "weight"]].tolist() == [float, "Int64"]
 
 
-@pytest.mark.slow
 def test_synthetic_rows_are_possible_and_follow_their_condition(fitted):
     real, rows = people(), fitted.sample(1000, condition=["north", "south"] * 500)
     assert set(rows.shirt) == set("SML") and rows.visits.min() >= 0 and (rows.legs == 2).all()
@@ -110,7 +108,6 @@ def test_synthetic_rows_are_possible_and_follow_their_condition(fitted):
             fitted.sample(3, condition=condition)
 
 
-@pytest.mark.slow
 def test_odd_rows_score_low(fitted):
     usual = people(20, seed=1)
     assert fitted.score_samples(usual.assign(height=usual.height + 30)).max() < fitted.score_samples(usual).min()
@@ -120,7 +117,6 @@ def test_odd_rows_score_low(fitted):
     np.testing.assert_allclose(unseen, fitted.score_samples(usual.assign(shirt=None)) - np.log(301))
 
 
-@pytest.mark.slow
 def test_a_score_is_a_density_from_which_a_missing_cell_is_integrated_out(plain):
     grid = np.linspace(-1, 3, 81)
     densities = np.exp(plain.score_samples(np.column_stack([np.full(81, 0.5), np.full(81, -0.5), grid])))
@@ -128,7 +124,6 @@ def test_a_score_is_a_density_from_which_a_missing_cell_is_integrated_out(plain)
     assert plain.impute([[0.5, -0.5, np.nan]])[0, 2] == pytest.approx(np.average(grid, weights=densities), abs=0.05)
 
 
-@pytest.mark.slow
 def test_neither_units_nor_sparseness_change_the_result(plain):
     x, scale = numbers(), np.array([1e-9, 1, 1e12])
     other = clone(plain).fit(x * scale + [0, -1e4, 0])
@@ -142,7 +137,6 @@ def test_neither_units_nor_sparseness_change_the_result(plain):
     np.testing.assert_array_equal(plain.impute(sparse.csr_array(x)).toarray(), plain.impute(x))
 
 
-@pytest.mark.slow
 def test_files_and_pickles_keep_everything(fitted, tmp_path):
     fitted.save(path := tmp_path / "people.jld2")
     new = people(20, seed=1).assign(weight=np.nan)
@@ -155,7 +149,6 @@ def test_files_and_pickles_keep_everything(fitted, tmp_path):
     np.testing.assert_allclose(codes.T, fitted.transform(new), atol=1e-4)
 
 
-@pytest.mark.slow
 def test_it_leaves_the_streams_alone_and_a_failed_fit_changes_nothing(plain):
     expected, state = Random.rand(), np.random.get_state()[1].copy()
     Random.seed_(0)
@@ -167,13 +160,11 @@ def test_it_leaves_the_streams_alone_and_a_failed_fit_changes_nothing(plain):
     np.testing.assert_array_equal(other.transform(numbers()), codes)
 
 
-@pytest.mark.slow
 def test_a_search_over_a_pipeline_prefers_the_true_bound(plain):
     search = GridSearchCV(make_pipeline(StandardScaler(), plain), {"autoencoder__beta": [30.0, 1.0]}, cv=2)
     assert search.fit(numbers()).best_params_ == {"autoencoder__beta": 1.0}
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "check",
     [

@@ -79,6 +79,7 @@ def test_a_distance_function_gets_samples_in_their_own_shape():
     np.testing.assert_array_equal(medoids[1], centroids_kmedoids(x[1], 3, "manhattan", key=KEY))
 
 
+@pytest.mark.slow
 def test_one_large_cluster_needs_no_distance_matrix():
     x = normal(2, 20_000)
     centroids_kmedoids(x[:, :5], 1)  # Keeps the lazy imports out of the measurement.

@@ -12,6 +12,8 @@ from autoencodertoolkit.utils import _linalg
 from autoencodertoolkit.utils._factorise import cholesky, inverse
 from tests.strategies import close, float64, values
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("n", [1, 2, 3, 5])
 @float64()
