@@ -131,7 +131,7 @@ def test_metric_volume_of_a_linear_decoder_is_constant(ax):
         (lambda ax: plots.reconstructions(make_vae(), batch(), shape=(2, 2), ax=ax), "shape must be"),
         (lambda ax: plots.manifold(make_vae(), n=2, ax=ax), "shape must be"),
         (lambda ax: plots.manifold(make_vae(), limits=(1, 1), ax=ax), "limits must be"),
-        (lambda ax: plots.metric_volume(linear_ae(np.eye(3)), n=2, ax=ax), "two latent dimensions"),
+        (lambda ax: plots.metric_volume(linear_ae(np.eye(1)), n=2, ax=ax), "two latent dimensions"),
         (lambda ax: plots.metric_volume(make_ae(), n=2, geodesics=np.ones((9, 2)), ax=ax), "geodesics must have"),
     ],
 )

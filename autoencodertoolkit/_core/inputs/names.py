@@ -1,6 +1,7 @@
 """Julia's spellings of names, and the named tuples that answer to both spellings."""
 
 import collections
+import difflib
 import functools
 import inspect
 import unicodedata
@@ -39,7 +40,10 @@ def respelt(function: Any, kwargs: dict[str, Any], owner: str = "") -> dict[str,
     kwargs, names = ascii_keys(kwargs), _keyword_names(function)
     if names is not None and (unknown := [name for name in kwargs if name not in names]):
         owner = owner or function.__qualname__.split(".<locals>.")[-1].split("._")[0]
-        choices = ", ".join(name for name, optional in names.items() if optional) or "none"
+        options = [name for name, optional in names.items() if optional]
+        if len(options) > 12:
+            options = [*dict.fromkeys(options[:8] + difflib.get_close_matches(unknown[0], options, 1)), "and others"]
+        choices = ", ".join(options) or "none"
         raise TypeError(f"{owner} got an unexpected keyword argument {unknown[0]!r}: its options are {choices}")
     return kwargs
 
