@@ -90,7 +90,9 @@ def wide_primitive(name: str, run: Callable[..., Any], shape_of: Callable[[int],
             return mlir.lower_fun(run, multiple_results=False)(context, array, steps=steps)
 
     def batch(operands: Any, axes: Any, *, steps: int) -> tuple[Any, int]:
-        return jax.lax.map(functools.partial(primitive.bind, steps=steps), jax.numpy.moveaxis(*operands, *axes, 0)), 0
+        return jax.lax.map(
+            functools.partial(primitive.bind, steps=steps), jax.numpy.moveaxis(operands[0], axes[0], 0)
+        ), 0
 
     @jax.jit(static_argnames="steps")
     def alone(array: Any, *, steps: int) -> Any:

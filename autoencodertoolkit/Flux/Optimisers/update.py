@@ -154,8 +154,10 @@ def descend(
         implied += [state[0]] if type(rule) is Adam else []
         states.update(zip(jax.tree.leaves(places), jax.tree.leaves(state), strict=True))
         updated.update(moved(markers, x))
-    require_finite(checked, "gradient", implied=implied)
     packing.repack([group.state for group in store.groups], store.buffers, states)
+    if all(type(group.rule) is Adam for group in groups):
+        implied = [buffer.value for buffer in store.buffers]
+    require_finite(checked, "gradient", implied=implied)
     assign([graph.slots[index] for index in updated], updated.values())
 
 

@@ -30,9 +30,10 @@ class Arguments:
         opaque: Users' functions and objects, which are not taken apart.
         models: The models.
         graphs: Theirs.
+        derived: What has been computed from them for this call.
     """
 
-    __slots__ = ("_whole", "arrays", "graphs", "models", "node", "numbers", "opaque", "slots")
+    __slots__ = ("_whole", "arrays", "derived", "graphs", "models", "node", "numbers", "opaque", "slots")
 
     def __init__(self, values: Iterable[Any], opaque: Collection[int] = ()) -> None:
         """Takes apart the tuple of `values`, but for the objects whose `id` is in `opaque`."""
@@ -43,6 +44,7 @@ class Arguments:
         self.opaque: list[Any] = []
         self.models: list[Any] = []
         self.graphs: list[Graph] = []
+        self.derived: dict[Any, Any] = {}
         self.node: Node = CONTAINER, tuple, self._visit(values)
 
     def avals(self) -> list[jax.core.ShapedArray]:

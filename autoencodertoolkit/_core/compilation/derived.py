@@ -27,7 +27,9 @@ class _Request(NamedTuple):
     dtype: np.dtype
 
     def fetch(self, arguments: Arguments, _: Any) -> jax.Array:
-        return derived(self.function, arguments.models[self.model], ())[self.position]
+        if (key := self[:2]) not in arguments.derived:
+            arguments.derived[key] = derived(self.function, arguments.models[self.model], ())
+        return arguments.derived[key][self.position]
 
 
 def derived(function: Function, model: Any, like: Sequence[Any]) -> Sequence[jax.Array]:

@@ -81,7 +81,7 @@ def plan(function: Any, args: Sequence[Any], kwargs: dict[str, Any], prepare: Ca
     arrays = [(leaf, ndim) for i, ndim in batched.items() for leaf in jax.tree.leaves(args[i : i + 1])]
     if not arrays or not all(eqx.is_array(leaf) and leaf.ndim >= ndim and _is_local(leaf) for leaf, ndim in arrays):
         return None
-    n, condition = arrays[0][0].shape[-1], kwargs.get("condition")
+    n, condition = arrays[0][0].shape[-1], kwargs.get("condition", 0)
     others = [arg for i, arg in enumerate(args) if i not in batched]
     options = [value for name, value in kwargs.items() if name != "condition"]
     if not n or (size := _size_for(n)) == n or any(leaf.shape[-1] != n for leaf, _ in arrays):

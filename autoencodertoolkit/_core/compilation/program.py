@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._cpu import xla
+from ..._cpu.forward import through_buffer
 from ..._cpu.ownership import hand_out
 from ..._cpu.recycling import Recycler
 from .. import internals, noise, scope
@@ -108,8 +108,7 @@ class Program:
             return None
         if not all(atom.aval.ndim and isinstance(atom.aval.dtype, np.dtype) for atom in self.jaxpr.outvars):
             return None
-        run, holders, keys, dtype = self.executable.function(), graph.holders, graph.keys, graph.dtype
-        return lambda x: build([*map(np.array, run(*map(operator.getitem, holders, keys), np.asarray(x, dtype)))])
+        return through_buffer(self.executable.function(), graph.holders, graph.keys, graph.dtype, build)
 
     def late_inputs(self, arguments: Arguments, traces: Sequence[SiteTrace]) -> list[Any]:
         """The floats, the constants of users' functions and fresh noise, for one run."""

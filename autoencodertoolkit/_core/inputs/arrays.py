@@ -110,7 +110,7 @@ def like_data(function: F) -> F:
 def beside(value: Any, neighbour: Array | None) -> Array:
     """Puts `value` on the devices of `neighbour`, and no more firmly: a change of either recompiles."""
     fixed = isinstance(neighbour, jax.Array) and not is_traced(neighbour) and neighbour.committed
-    return jax.device_put(value, neighbour.sharding if fixed else None)
+    return jax.device_put(value, neighbour.sharding if neighbour is not None and fixed else None)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
