@@ -1,6 +1,6 @@
 """Times the workloads here, in PyTorch or pythae, and in Julia if it is installed, and prints the ratios.
 
-Usage: python -m parity.benchmarks.benchmark [--gpu] [NAME...]
+Usage: python -m parity.benchmarks.benchmark [--gpu] [--picture FILE] [NAME...]
 """
 
 import argparse
@@ -93,7 +93,23 @@ def julia_times(names):
     return {name: float(value) for name, value in re.findall(r"^(\S+) (\S+) ms", run.stdout, re.MULTILINE)}
 
 
-def main(names, gpu):
+def draw(ratios, path):
+    from matplotlib.figure import Figure
+
+    ratios = dict(sorted(ratios.items(), key=lambda item: item[1]))
+    ax = Figure(figsize=(7, 1 + len(ratios) / 4.5), layout="constrained").subplots()
+    for peer, colour in (("PyTorch", "C0"), ("pythae", "C1")):
+        rows = {i: ratio for i, (name, ratio) in enumerate(ratios.items()) if (name in PYTHAE) == (peer == "pythae")}
+        bars = ax.barh(list(rows), [ratio - 1 for ratio in rows.values()], left=1, color=colour, label=peer)
+        ax.bar_label(bars, [f"{ratio:.2g}" for ratio in rows.values()], padding=3, fontsize="small")
+    ax.axvline(2, color="grey", linestyle=":", label="the goal")
+    ax.set(xscale="log", xlim=(0.05, 64), xlabel="times as fast as the peer", yticks=range(len(ratios)))
+    ax.set_yticklabels(ratios)
+    ax.legend(loc="lower right")
+    ax.figure.savefig(path, dpi=90)
+
+
+def main(names, gpu, picture):
     if unknown := set(names) - set(TARGETS):
         sys.exit(f"expected names among {', '.join(TARGETS)}, got {', '.join(unknown)}")
     julia = (
@@ -103,6 +119,7 @@ def main(names, gpu):
     )
     print("| Workload | Ours, ms | Peer, ms | × the peer | Target | First call, s |" + " × Julia |" * bool(julia))
     print("|---" * (6 + bool(julia)) + "|")
+    ratios = {}
     for name in names:
         peer = PEERS.get(name, name)
         with two_processes(gpu) as processes:
@@ -110,13 +127,17 @@ def main(names, gpu):
                 processes, ("workloads", name), ("pythae_peer" if name in PYTHAE else "torch_peer", peer)
             )
         ours = 1000 * first if "ragged" in name else ours
+        ratios[name] = theirs / ours
         target = "" if gpu else f"{TARGETS[name]:.2g}{'' if theirs / ours >= TARGETS[name] else ', missed'}"
         row = f"| {name} | {ours:.3g} | {theirs:.3g} | {theirs / ours:.3g} | {target} | {first:.1f} |"
         print(row + (f" {julia[peer] / ours:.2f} |" if peer in julia else ""), flush=True)
+    if picture:
+        draw(ratios, picture)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(TARGETS), metavar="NAME")
     parser.add_argument("--gpu", action="store_true", help="run both sides on the GPU, with the data there")
+    parser.add_argument("--picture", help="a file for a chart of the ratios")
     main(**vars(parser.parse_args()))
