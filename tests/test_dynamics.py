@@ -3,6 +3,7 @@
 The properties hold without tempering, on smooth networks, in float64, and with enough fixed-point iterations.
 """
 
+import jax
 import numpy as np
 import pytest
 from hypothesis import given
@@ -157,3 +158,13 @@ def test_a_flow_that_diverges_leaves_the_model_intact(family):
         train_(model, batch(), opt, loss_kwargs={"ϵ": 1e6})
     assert_same((model, opt), before)
     assert np.isfinite(train_(model, batch(), opt, loss_kwargs={"ϵ": 1e-3}, loss_return=True))
+
+
+def test_the_closed_form_of_the_flow_has_the_loss_and_gradient_of_the_general_one():
+    model, x, options = make_rhvae(), batch(), {"K": 1, "epsilon": 0.3, "key": jax.random.key(0)}
+    general = AET.pure(lambda z, metric: RHVAEs.G_inv(z, metric))  # which hides that the metric is ours
+    closed, expected = (
+        Flux.withgradient(lambda model, G_inv=G_inv: RHVAEs.loss(model, x, G_inv=G_inv, **options), model)
+        for G_inv in (RHVAEs.G_inv, general)
+    )
+    assert_same(closed, expected, tol=1e-4)
