@@ -103,12 +103,6 @@ def numbers(**values: Any) -> None:
             raise TypeError(f"{argument} must be a number, got {describe(value)}")
 
 
-def functions(**values: Any) -> None:
-    """Requires functions."""
-    for argument, value in values.items():
-        function(value, argument)
-
-
 def points(z: Any, argument: str, n_latent: int | None = None) -> None:
     """Requires a latent vector, or a matrix with one in each column."""
     instance(z, jax.Array, argument, "an array")
