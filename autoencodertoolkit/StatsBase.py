@@ -4,7 +4,7 @@
 """
 
 import abc
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 import equinox as eqx
 import jax
@@ -23,7 +23,6 @@ __all__ = [
     "transform",
 ]  # fmt: skip
 
-T = TypeVar("T", bound="AbstractDataTransform")
 PerFeature = Float[np.ndarray | jax.Array, " len"]
 
 
@@ -101,7 +100,7 @@ class UnitRangeTransform(AbstractDataTransform):
         return rows / self.scale + (self.min if self.unit else 0)
 
 
-def fit(
+def fit[T: "AbstractDataTransform"](
     kind: type[T], x: Data, *, dims: int | None = None, center: bool | None = None, scale: bool | None = None,
     unit: bool | None = None,
 ) -> T:  # fmt: skip

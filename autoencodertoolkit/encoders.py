@@ -8,7 +8,7 @@ and `kl` if that has a closed form. Its first field is the code that stands for 
 import abc
 import functools
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import jax
 import jax.numpy as jnp
@@ -35,9 +35,6 @@ if TYPE_CHECKING:
     from .decoders import AbstractDeterministicDecoder, AbstractVariationalDecoder
     from .VAEs import VAE
 
-E = TypeVar("E", bound="AbstractVariationalEncoder")
-D = TypeVar("D", bound="AbstractVariationalDecoder")
-
 
 @functools.singledispatch
 def compose(encoder: "AbstractEncoder", decoder: Any) -> Any:
@@ -55,7 +52,9 @@ class AbstractEncoder(Module):
         """Encodes a batch, or one sample."""
 
     @overload
-    def __mul__(self: E, decoder: D) -> "VAE[E, D]": ...  # type: ignore[misc]
+    def __mul__[E: "AbstractVariationalEncoder", D: "AbstractVariationalDecoder"](  # type: ignore[misc]
+        self: E, decoder: D
+    ) -> "VAE[E, D]": ...
 
     @overload
     def __mul__(self: "AbstractDeterministicEncoder", decoder: "AbstractDeterministicDecoder") -> "AE": ...  # type: ignore[misc]

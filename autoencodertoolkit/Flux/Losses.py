@@ -5,7 +5,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -18,14 +18,13 @@ from .._core.inputs.absent import explaining
 from ..typing import Array, Data
 from .layers.activations import logsoftmax
 
-F = TypeVar("F", bound=Callable[..., Any])
 Aggregate = Callable[[Array], Array]
 
 # Python's `sum` would add along the first axis only.
 _AGGREGATES: dict[Any, Aggregate] = {sum: jnp.sum, np.sum: jnp.sum, np.mean: jnp.mean}
 
 
-def _loss(function: F) -> F:
+def _loss[F: Callable[..., Any]](function: F) -> F:
     program = compiled(function)
 
     @functools.wraps(function)

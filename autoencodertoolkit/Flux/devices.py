@@ -1,6 +1,6 @@
 """Moving models and data between devices and between precisions."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,25 +9,23 @@ import numpy as np
 from .._core.inputs.arrays import as_float, numbers
 from .._core.mutation.graph import arrays_of, map_arrays
 
-M = TypeVar("M")
 
-
-def gpu(x: M) -> M:
+def gpu[M](x: M) -> M:
     """`x` on the first accelerator. With none, or if it is there already, this returns `x` itself."""
     return x if jax.default_backend() == "cpu" else _to(x, jax.local_devices()[0])
 
 
-def cpu(x: M) -> M:
+def cpu[M](x: M) -> M:
     """`x` on the CPU. If it is there already, this returns `x` itself."""
     return x if jax.default_backend() == "cpu" else _to(x, jax.local_devices(backend="cpu")[0])
 
 
-def f32(x: M) -> M:
+def f32[M](x: M) -> M:
     """A copy of a model or of data, in float32."""
     return _with_type(x, np.float32)
 
 
-def f64(x: M) -> M:
+def f64[M](x: M) -> M:
     """A copy of a model or of data, in float64. A model needs JAX's x64 mode."""
     return _with_type(x, np.float64)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,7 +17,6 @@ from .._core.mutation.ties import for_snapshot
 from .Optimisers.state import OptimiserState
 from .outline import children, find, outline
 
-M = TypeVar("M")
 _ARRAY = jax.Array | np.ndarray
 
 
@@ -33,7 +32,7 @@ def state(model: Any) -> Any:
     return outline(snapshot, lambda leaf: leaf if isinstance(leaf, _ARRAY | numbers.Number | str | None) else ())
 
 
-def loadmodel_(model: M, source: Any) -> M:
+def loadmodel_[M](model: M, source: Any) -> M:
     """Copies the arrays of `source`, a `state` or another model, into `model`.
 
     Raises:

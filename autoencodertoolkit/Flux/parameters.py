@@ -5,7 +5,7 @@ import functools
 import itertools
 import operator
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, overload
 
 import equinox as eqx
 import jax
@@ -17,8 +17,6 @@ from .._core.inputs import checks
 from .._core.inputs.arrays import as_float, parameter
 from .._core.mutation.graph import Graph, Path, dotted
 from ..typing import Data
-
-M = TypeVar("M")
 
 
 def trainables(model: Any, *, path: bool = False) -> list[Any]:
@@ -32,7 +30,7 @@ def trainables(model: Any, *, path: bool = False) -> list[Any]:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Restructure(Generic[M]):
+class Restructure[M]:
     """Makes a model from a vector of its parameters: `re(flat)`. `re(x, flat)` is `re(flat)(x)`."""
 
     model: M
@@ -58,7 +56,7 @@ class Restructure(Generic[M]):
         )
 
 
-def destructure(model: M) -> tuple[Float[Array, " parameters"], Restructure[M]]:
+def destructure[M](model: M) -> tuple[Float[Array, " parameters"], Restructure[M]]:
     """The `trainables` as one vector, each in column-major order, and the function that makes a model of such a one.
 
     That function is differentiable. Its models are independent of `model`, whose other arrays they have as of now.
@@ -124,7 +122,7 @@ def _child(node: Any, step: Any) -> Any:
 def _follow(tree: Any, path: Path) -> Any:
     try:
         return functools.reduce(_child, path, tree)
-    except (AttributeError, LookupError, TypeError):
+    except AttributeError, LookupError, TypeError:
         raise ValueError(f"others must have the structure of model, got one without {dotted(path)}") from None
 
 

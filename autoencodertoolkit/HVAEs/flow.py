@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypedDict, TypeVar
+from typing import Any, TypedDict
 
 import jax
 import jax.numpy as jnp
@@ -36,7 +36,6 @@ from ..VAEs import AbstractVAEVariant
 
 EPSILON, STEPS_K, BETA0, ONES = 1e-4, 3, 0.3, (1.0, 1.0, 1.0)
 _ADTYPES = "finite", "TaylorDiff"
-State = TypeVar("State", bound=Any)
 StepSize = float | Sequence[float] | Array
 Prefactors = Sequence[float] | Array
 
@@ -180,7 +179,7 @@ class Flow:
         beta = jax.vmap(lambda k: self.schedule(self.beta0, k, self.K))(k).astype(dtype)
         return jnp.sqrt(beta[:-1] / beta[1:])
 
-    def run(self, step: Callable[[State], State], state: State) -> State:
+    def run[State: Any](self, step: Callable[[State], State], state: State) -> State:
         """Takes the steps, and cools the momentum `state.rho` after each."""
 
         def cooled(state: State, factor: Array) -> State:

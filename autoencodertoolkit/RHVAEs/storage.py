@@ -90,7 +90,7 @@ class MetricVAE(AbstractVAEVariant[E, D]):
         self.vae, self.metric_chain, self.exact_dynamics = vae, metric_chain, bool(exact_dynamics)
         centroids = parameter(centroids_data, "centroids_data", dtype_of(vae))
         checks.not_empty(centroids, "centroids_data")
-        if not np.isfinite(centroids).all():
+        if not np.isfinite(np.asarray(centroids)).all():
             raise ValueError("centroids_data must be finite, got NaN or Inf")
         self.centroids_data = centroids[:, None] if centroids.ndim == 1 else centroids
         self._start_metric()

@@ -166,7 +166,7 @@ def has_library_rule(eqn: JaxprEqn) -> bool:
     try:
         thunk = inspect.getclosurevars(eqn.params["jvp_jaxpr_fun"].f).nonlocals["fn"]
         return any(inspect.getclosurevars(thunk).nonlocals["jvp"].f is rule for rule in _library_rules())
-    except (AttributeError, KeyError, TypeError):
+    except AttributeError, KeyError, TypeError:
         return False
 
 

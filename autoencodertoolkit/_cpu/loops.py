@@ -1,19 +1,16 @@
 """Loops whose body is so light that XLA's CPU backend takes longer over each turn than over its work."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 from jaxtyping import Array
 
 from .._core.internals import Jaxpr, evaluate, subjaxprs, to_jaxpr
 
-State = TypeVar("State")
-
 _PRODUCTS = {"dot_general", "conv_general_dilated", "flux_dense", "flux_convolution", "scan", "while"}
 
 
-def fold(step: Callable[[State, Array], State], state: State, inputs: Array) -> State:
+def fold[State](step: Callable[[State, Array], State], state: State, inputs: Array) -> State:
     """Applies `step` to the state and each input in turn. Ten steps share a turn if they multiply no matrices."""
     leaves, tree = jax.tree.flatten(state)
 

@@ -178,7 +178,7 @@ def numbers_in(series: pd.Series, name: Any) -> np.ndarray:
     values[is_missing(pd.Series(values, dtype=object).map(str).astype(object))] = np.nan
     try:
         return np.append(values.astype(float), np.nan)[codes]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         stray = int((pd.isna(pd.to_numeric(values, errors="coerce")) & ~pd.isna(values)).argmax())
     word, row = values[stray], series.index[(codes == stray).argmax()]
     advice = "Remove any mark between thousands. For a decimal comma use pandas' decimal=',', or the option --decimal ,"

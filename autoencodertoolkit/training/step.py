@@ -1,7 +1,7 @@
 """One optimiser step: for each objective of a model in turn, its gradient and an update of what it trains."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeVar, cast, overload
+from typing import Any, NamedTuple, Protocol, cast, overload
 
 from .._core import noise, scope
 from .._core.compilation.compiled import compiled, prepare
@@ -16,8 +16,6 @@ from ..Flux.Optimisers.update import check_state, descend
 from ..typing import Condition, Data, Key, Loss, Options, Scalar
 from .diagnosis import explained
 from .model import AbstractModel
-
-M = TypeVar("M", bound=AbstractModel, contravariant=True)
 
 
 class Task(NamedTuple):
@@ -113,7 +111,7 @@ def train(
     return results[objectives[0].name] if len(objectives) == 1 else tuple(results[name] for name, _, _ in objectives)
 
 
-class Trainer(Protocol[M]):
+class Trainer[M: AbstractModel](Protocol):
     """The two call forms of a `train_`."""
 
     @overload
@@ -130,7 +128,7 @@ class Trainer(Protocol[M]):
     ) -> Any: ...  # fmt: skip
 
 
-def trainer(family: type[M]) -> Trainer[M]:
+def trainer[M: AbstractModel](family: type[M]) -> Trainer[M]:
     """The `train_` of a family of models."""
 
     def train_(

@@ -120,7 +120,7 @@ class DataLoader:
         order = self._order() if self.shuffle else np.arange(self._count)
         size, data = self.batchsize, _mapped(sample_major, self.data) if self.shuffle else self.data
         for batch in range(len(self)):
-            index = order[batch] if size < 0 else order[batch * size : (batch + 1) * size]
+            index: Any = order[batch] if size < 0 else order[batch * size : (batch + 1) * size]
             yield _mapped(functools.partial(_batch, index=index), data)
 
     def _order(self) -> np.ndarray:

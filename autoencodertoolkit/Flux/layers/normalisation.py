@@ -1,7 +1,7 @@
 """Normalisation, and the switches between training and test mode."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -20,7 +20,6 @@ from .activations import Activation, identity, is_elementwise
 from .dense import Scale, call_summary, sizes_and_activation
 from .initialisers import Initialiser, initial, ones32, zeros32
 
-M = TypeVar("M")
 FLUX_VERSIONS = "0.14", "0.15", "0.16", "0.16.11"
 """The releases of Flux whose formula for `LayerNorm` can be chosen."""
 
@@ -164,7 +163,7 @@ def normalise(x: Array, *, dims: int | Sequence[int] | None = None, eps: float =
     return centred / (std + eps)
 
 
-def testmode_(model: M, mode: bool | str | None = True) -> M:
+def testmode_[M](model: M, mode: bool | str | None = True) -> M:
     """Makes every `BatchNorm` and `Dropout` inactive. False makes them active, and "auto" restores the default."""
     if mode not in (True, False, None, "auto"):
         raise ValueError(f'mode must be True, False or "auto", got {checks.describe(mode)}')
@@ -174,7 +173,7 @@ def testmode_(model: M, mode: bool | str | None = True) -> M:
     return model
 
 
-def trainmode_(model: M, mode: bool | str | None = True) -> M:
+def trainmode_[M](model: M, mode: bool | str | None = True) -> M:
     """The opposite of `testmode_`."""
     return testmode_(model, not mode if isinstance(mode, bool) else mode)
 

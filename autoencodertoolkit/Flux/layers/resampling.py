@@ -121,7 +121,7 @@ class GlobalMeanPool(Module):
 
     @compiled
     def __call__(self, x: Array) -> Array:
-        return x.mean(range(x.ndim - 2), keepdims=True)
+        return x.mean(tuple(range(x.ndim - 2)), keepdims=True)
 
 
 class Upsample(Module):

@@ -6,7 +6,7 @@ import inspect
 import itertools
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,6 @@ from ..user_code.call_sites import CallSite, SiteTrace
 from . import executables, padding
 from .arguments import Arguments
 from .program import Program, Uncompiled, build_program
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 BUDGET = 100_000
 """The equations of all the traces that are kept. One takes about as much memory as 2 kB of constants."""
@@ -43,7 +41,7 @@ class _Entry:
     last_use: int
 
 
-def compiled(function: F) -> F:
+def compiled[F: Callable[..., Any]](function: F) -> F:
     """Runs `function` as one program, compiled once for each structure of its arguments. It counts as `pure`.
 
     Inside, arrays and floats are traced, models may be assigned to, and noise may be drawn: from the keyword `key`,

@@ -9,7 +9,7 @@ import inspect
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -23,8 +23,6 @@ from ..mutation.module import walk
 from ..user_code.trust import is_exported
 from .arguments import Arguments
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 SAMPLEWISE: set[Any] = {operator.add, operator.sub, operator.mul, jnp.abs, jnp.exp, jnp.log, jnp.square, jnp.tanh}
 """The functions that may stand in a model whose batch is padded."""
 SAMPLEWISE |= {jax.nn.elu, jax.nn.gelu, jax.nn.leaky_relu, jax.nn.relu, jax.nn.sigmoid, jax.nn.silu, jax.nn.softplus}
@@ -33,7 +31,7 @@ _PATIENCE = 8192  # samples of padding, about the price of a compilation, after 
 _wasted: dict[Hashable, collections.Counter[int]] = {}
 
 
-def by_sample(**least_ndim: int) -> Callable[[F], F]:
+def by_sample[F: Callable[..., Any]](**least_ndim: int) -> Callable[[F], F]:
     """Declares that a function treats the samples of these arguments apart, provided that its models do.
 
     Each argument, or each array inside it, is a batch if it has at least so many axes.
@@ -99,7 +97,7 @@ def plan(function: Any, args: Sequence[Any], kwargs: dict[str, Any], prepare: Ca
     kwargs = kwargs | ({"condition": _pad(condition, size)} if np.shape(condition)[-1:] == (n,) else {})
     try:
         program, arguments, traces = prepare(function, wider, kwargs)
-    except (TypeError, ValueError):  # the call as it was made words its error better
+    except TypeError, ValueError:  # the call as it was made words its error better
         return None
     traced = program.traced
     outputs = [program.jaxpr.outvars[index].aval for index in traced.loose_results]

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -12,8 +12,6 @@ from jaxtyping import Array
 
 from ...typing import Data
 from . import checks
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def is_traced(value: Any) -> bool:
@@ -91,7 +89,7 @@ def storable(array: Any) -> np.ndarray:
     return np.asarray(array, np.float32 if array.dtype.kind == "V" else None)
 
 
-def like_data(function: F) -> F:
+def like_data[F: Callable[..., Any]](function: F) -> F:
     """Makes a function that is not `compiled` return NumPy arrays, unless one of its arguments holds a JAX array."""
 
     @functools.wraps(function)

@@ -7,14 +7,12 @@ import numbers
 import types
 import typing
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from .names import respelt
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def call_forms(stub: F) -> F:
+def call_forms[F: Callable[..., Any]](stub: F) -> F:
     """Makes a method run the one of its `typing.overload`s that its arguments fit best.
 
     So each form is written once, with its body, for Python and for a type checker. `help` lists them all.

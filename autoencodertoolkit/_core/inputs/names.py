@@ -6,13 +6,10 @@ import functools
 import inspect
 import unicodedata
 from collections.abc import Callable, Mapping
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from ...typing import Options, Record
 from .checks import describe
-
-F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
 
 _WORDS = {"βo": "beta0", "λ": "lambda_", "lambda": "lambda_"}
 _LETTERS = str.maketrans(
@@ -58,7 +55,7 @@ def _keyword_names(function: Any) -> dict[str, bool] | None:
     return {p.name: p.kind is p.KEYWORD_ONLY or (p.default is not p.empty and not has_options) for p in parameters}
 
 
-def julia_keywords(function: F) -> F:
+def julia_keywords[F: Callable[..., Any]](function: F) -> F:
     """Lets `function` take its keywords in Julia's spelling too."""
 
     @functools.wraps(function)
@@ -115,7 +112,7 @@ def _record_type(keys: tuple[str, ...]) -> Any:
     return type("Record", (_Aliases, fields), {"__slots__": (), "_keys": keys})
 
 
-def as_record(declared: type[T]) -> type[T]:
+def as_record[T](declared: type[T]) -> type[T]:
     """Makes a `NamedTuple` class the type of all records with its fields, so that JAX sees one kind of tree."""
     cls = _record_type(declared._fields)  # type: ignore[attr-defined]
     cls.__doc__, cls.__new__.__annotations__ = declared.__doc__, declared.__annotations__

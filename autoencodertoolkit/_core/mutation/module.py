@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -13,7 +13,6 @@ from .. import scope
 from ..inputs.arrays import as_float, beside, is_traced
 from ..inputs.names import ascii_name
 
-M = TypeVar("M")
 _lookup = object.__getattribute__
 
 
@@ -126,7 +125,7 @@ def walk(node: Any, path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...
         yield from walk(child, (*path, key))
 
 
-def blank(cls: type[M], /, **fields: Any) -> M:
+def blank[M](cls: type[M], /, **fields: Any) -> M:
     """A module with the given fields, made without running its constructor."""
     module = object.__new__(cls)
     fields_of(module).update(fields)

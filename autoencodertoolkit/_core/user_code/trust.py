@@ -8,7 +8,7 @@ import sys
 import types
 import weakref
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,8 +17,6 @@ import optax
 
 from ..inputs import checks
 from ..mutation.module import Edits, field_names
-
-T = TypeVar("T")
 
 CONSTANTS = (int, str, bytes, type(None), type, np.generic, np.dtype, enum.Enum, range, types.EllipsisType)
 _PACKAGE = __name__.partition(".")[0]
@@ -49,7 +47,7 @@ class Pure:
         return path if named is self else (Pure, (self.function,))
 
 
-def pure(code: T) -> T:
+def pure[T](code: T) -> T:
     """Declares that a function, a module class's methods or an optax rule depend on their arguments alone.
 
     Other code of yours is traced again on every call, so that a changed global, closure variable or attribute
