@@ -1,8 +1,8 @@
 """Factorisations of positive definite matrices, computed for a whole batch on the last axis at once.
 
 Up to `UNROLLED` dimensions they are written out entry by entry, and XLA fuses them into a few loops over the
-batch. Larger ones take a loop over the pivots. LAPACK would be called for each matrix, and in JAX 0.10 two
-batched calls in one program can wait for each other's thread for ever.
+batch. Larger ones take a loop over the pivots. LAPACK would be called for each matrix, which takes up to
+thirty times as long.
 """
 
 import functools
@@ -23,6 +23,7 @@ Entries = dict[tuple[int, int], Array]
 
 UNROLLED = 3
 _ENTRIES_AT_ONCE = 2**17
+_FEWEST_AT_ONCE = 64  # XLA does not vectorise a shorter loop over the batch
 
 
 def cholesky(A: Matrices) -> Matrices:
@@ -92,7 +93,8 @@ def _sweep(A: Matrices) -> tuple[Matrices, Matrices, PerSample]:
         (S, *_), (columns, log_pivots) = swept
         return columns.swapaxes(0, 1), -S, log_pivots.sum(0)
 
-    L, W, value = in_blocks(factorise, A.reshape(n, n, math.prod(A.shape[2:])), max(_ENTRIES_AT_ONCE // n**2, 32))
+    size = max(_ENTRIES_AT_ONCE // n**2, _FEWEST_AT_ONCE)
+    L, W, value = in_blocks(factorise, A.reshape(n, n, math.prod(A.shape[2:])), size)
     return L.reshape(A.shape), W.reshape(A.shape), value.reshape(A.shape[2:])
 
 
