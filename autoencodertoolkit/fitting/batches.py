@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, NamedTuple
 
 import jax
@@ -17,7 +17,10 @@ from .settings import Settings, digest
 
 _MOST_STEPS = 256
 _ELEMENTS = 2**22
-"""A stack's steps handle about so many weights and data, which bounds its memory and the wait after Ctrl-C."""
+"""Of the data in a stack, which bounds its memory."""
+_PRODUCTS = 2**31
+"""Of a weight and a sample, which bounds the wait after Ctrl-C. Each stack starts with a copy of the whole model."""
+_FEWEST_SAMPLES = 128  # with fewer, a step's time goes to its passes over the weights
 
 
 class Stack(NamedTuple):
@@ -133,15 +136,16 @@ class Batches:
             checks.per_sample(as_condition(numbers(condition, "condition"), self.dtype), np.shape(parts[0])[-1])
         ]
 
-    def _length(self, shapes: Iterable[tuple[int, ...]]) -> int:
+    def _length(self, shapes: Sequence[tuple[int, ...]]) -> int:
         """The number of batches in a stack."""
-        return int(np.clip(_ELEMENTS // (self.weights + sum(map(math.prod, shapes))), 1, _MOST_STEPS))
+        products = max(self.weights, 1) * max(shapes[0][-1], _FEWEST_SAMPLES)
+        return int(np.clip(min(_ELEMENTS // sum(map(math.prod, shapes)), _PRODUCTS // products), 1, _MOST_STEPS))
 
     def _gathered(self) -> Iterator[Stack]:
         order = Random.randperm(self.size) if self.shuffle else np.arange(self.size)
         arrays = list(map(sample_major, self.arrays)) if self.shuffle and not self.mapped else self.arrays
         full = self.size // self.batchsize
-        length = min(self._length((*array.shape[:-1], self.batchsize) for array in self.arrays), full)
+        length = min(self._length([(*array.shape[:-1], self.batchsize) for array in self.arrays]), full)
         rows = order[: full * self.batchsize].reshape(full, -1)
         for start in range(0, full, length):
             yield self._take(arrays, rows[start : start + length], length)
