@@ -129,7 +129,7 @@ class MetricVAE(AbstractVAEVariant[E, D]):
         def __getattribute__(self, name: str) -> Any:
             # A tree of gradients or of markers has this class too, and no metric.
             if name in _METRIC and isinstance(fields_of(self).get("given_for"), jax.Array):
-                return self.stored_metric()[name]
+                return type(self).stored_metric(self)[name]  # Equinox walks the whole model to bind a method
             return super().__getattribute__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:

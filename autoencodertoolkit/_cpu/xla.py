@@ -14,7 +14,8 @@ from jaxtyping import Array
 from .._core.internals import Jaxpr, subjaxprs, with_metadata
 
 _LIBRARY_FUSIONS = "xla_cpu_experimental_ynn_fusion_type"
-_LARGE = 2**15  # elements of an input, beyond which the library's matrix products beat XLA's own
+_LARGE = 2**15  # elements of an input, beyond which the library's general products beat XLA's own
+_MANY_SAMPLES = 1024  # from which it also sums a dense layer's gradient faster
 _TINY_WORK = 200_000  # a larger kernel still runs faster, but takes seconds to compile
 LONGEST_IN_KERNEL = 128  # the longest side of a matrix that XLA multiplies fast inside a kernel
 _COSTS = {
@@ -46,7 +47,7 @@ def full_precision() -> contextlib.AbstractContextManager[Any]:
 def options(jaxpr: Jaxpr) -> dict[str, Any]:
     """The compiler options for a computation. By default XLA hands a library far more than that does well."""
     wanted: dict[str, Any] = {_LIBRARY_FUSIONS: "LIBRARY_FUSION_TYPE_REDUCE"}
-    if _largest(jaxpr) > _LARGE:
+    if _suits_library(jaxpr, _largest(jaxpr) > _LARGE):
         wanted[_LIBRARY_FUSIONS] += ",LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
     elif _is_tiny(jaxpr):
         # Higher levels of optimisation take twice as long over one kernel, and make it no faster.
@@ -64,6 +65,18 @@ def fused_if_tiny(function: Callable[..., Any], jaxpr: Jaxpr) -> Callable[..., A
     # XLA aborts on a kernel with a parameter that nothing reads, so each is also a result.
     kernel = with_metadata(lambda *args: (function(*args), args), xla_cpu_small_call="true", inlineable="false")
     return lambda *args: kernel(*args)[0]
+
+
+def _suits_library(jaxpr: Jaxpr, large: bool) -> bool:
+    """Whether it has a product that the library runs faster. XLA's own is better at the layouts of `product.py`."""
+    for eqn in jaxpr.eqns:
+        if eqn.primitive.name == "flux_dense":
+            suits = not eqn.params["target"] and eqn.invars[0].aval.shape[1] >= _MANY_SAMPLES
+        else:
+            suits = large and eqn.primitive.name == "dot_general" and eqn.outvars[0].aval.ndim > 1
+        if suits or any(_suits_library(inner, large) for inner in subjaxprs(eqn.params)):
+            return True
+    return False
 
 
 def _is_tiny(jaxpr: Jaxpr) -> bool:
