@@ -1,5 +1,7 @@
 """The command line."""
 
+import atexit
+import gc
 import os
 import warnings
 from collections.abc import Sequence
@@ -18,6 +20,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = (commands := parser()).parse_args(arguments)
     if arguments is None:
         _keep_compiled_code()
+        atexit.register(gc.freeze)  # a last search for garbage would take half a second
     try:
         data = arrays.read(options.data, options.samples)
         if isinstance(data, arrays.Images):
