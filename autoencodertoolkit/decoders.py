@@ -6,6 +6,7 @@ To write your own, subclass one of the abstract types. A Gaussian one only needs
 """
 
 import abc
+import itertools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -27,6 +28,7 @@ from .encoders import sample_of
 from .Flux import Losses
 from .Flux.layers.activations import Activation, identity
 from .Flux.layers.containers import AnyLayer, Chain, Layer
+from .Flux.layers.dense import Dense
 from .Flux.layers.initialisers import Initialiser, glorot_uniform
 from .layers import ActivationOverDims, Reshape
 from .layers.networks import Network, check_sizes, ends_first, stack, with_head, with_two_heads
@@ -185,6 +187,15 @@ class CategoricalDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
         size, reshape = (math.prod(n_input), [Reshape(n_input)]) if isinstance(n_input, Sequence) else (n_input, [])
         logits = super()._chain(size, n_latent, neurons, activations, identity, init)
         return Chain(*logits, *reshape, ActivationOverDims(last, 1))
+
+    def parts_in_doubt(self) -> list[Layer]:
+        """The layers that may couple samples. A `Reshape` to the size of the `Dense` before it acts on each."""
+        layers = list(self.decoder) if type(self.decoder) is Chain else [self.decoder]
+        return [
+            layer
+            for before, layer in itertools.pairwise([None, *layers])
+            if not (type(layer) is Reshape and type(before) is Dense and len(before.weight) == math.prod(layer.shape))
+        ]
 
     @compiled
     def __call__(self, z: Latent) -> Probabilities:

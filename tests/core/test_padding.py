@@ -47,6 +47,23 @@ def test_new_sizes_compile_nothing_and_give_the_exact_call(name, monkeypatch):
     assert jax.tree.map(type, padded) == jax.tree.map(type, exact)
 
 
+@pytest.mark.parametrize("sizes", [[4, 16], [3, 1]])
+def test_a_categorical_decoder_with_positions_is_padded(sizes):
+    decoder, z = AET.CategoricalDecoder(sizes, 2, [5], [Flux.tanh], Flux.softmax), batch(9)[:2]
+    whole, _ = decoder(z).p, decoder(z[:, :2])
+    with compilations() as seen:
+        part = decoder(z[:, :7]).p
+    assert not seen
+    np.testing.assert_allclose(part, whole[..., :7], atol=1e-6)
+
+
+def test_a_reshape_that_takes_in_the_batch_is_never_padded():
+    decoder = AET.CategoricalDecoder(Flux.Chain(Flux.Dense(2, 4), AET.Reshape(4, 64), Flux.softmax))
+    for n in (3, 5):
+        with pytest.raises(ValueError, match="matching number of elements"):
+            decoder(batch(n)[:2])
+
+
 @pytest.mark.parametrize(
     "layer",
     [

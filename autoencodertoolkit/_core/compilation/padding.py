@@ -19,7 +19,7 @@ import numpy as np
 from .. import noise, scope
 from ..inputs.arrays import beside
 from ..mutation.graph import Graph
-from ..mutation.module import walk
+from ..mutation.module import entries, walk
 from ..user_code.trust import is_exported
 from .arguments import Arguments
 
@@ -76,22 +76,16 @@ class Padded(NamedTuple):
 def plan(function: Any, args: Sequence[Any], kwargs: dict[str, Any], prepare: Callable[..., Any]) -> Padded | None:
     """The padded form of a call that has no program yet, or None if it is to be compiled as it is."""
     batched = getattr(function, "batched", {1: 2} if function.__name__ == "__call__" and len(args) == 2 else {})
-    arrays = [(leaf, ndim) for i, ndim in batched.items() for leaf in jax.tree.leaves(args[i : i + 1])]
-    if not arrays or not all(eqx.is_array(leaf) and leaf.ndim >= ndim and _is_local(leaf) for leaf, ndim in arrays):
+    *features, n = _batch_shape(args, batched) or (0,)
+    others, condition = [arg for i, arg in enumerate(args) if i not in batched], kwargs.get("condition", 0)
+    # A layer may take a batch of one for a single sample.
+    if n < 2 or (size := _size_for(n)) == n or np.shape(condition)[-1:] not in ((), (1,), (n,)):
         return None
-    n, condition = arrays[0][0].shape[-1], kwargs.get("condition", 0)
-    others = [arg for i, arg in enumerate(args) if i not in batched]
-    options = [value for name, value in kwargs.items() if name != "condition"]
-    if not n or (size := _size_for(n)) == n or any(leaf.shape[-1] != n for leaf, _ in arrays):
-        return None
-    if not all(isinstance(value, int | float | str | None) for value in options) or not all(
-        map(_is_samplewise, others)
-    ):
-        return None
-    if np.shape(condition)[-1:] not in ((), (1,), (n,)):
+    plain = all(name == "condition" or isinstance(value, int | float | str | None) for name, value in kwargs.items())
+    if not plain or not all(map(_is_samplewise, others)):
         return None
     structures = (Graph.of(arg).structure for arg in others if isinstance(arg, eqx.Module))
-    if not _is_worth_it((function, arrays[0][0].shape[:-1], *map(id, structures)), n, size):
+    if not _is_worth_it((function, *features, *map(id, structures)), n, size):
         return None
     wider = [jax.tree.map(lambda array: _pad(array, size), arg) if i in batched else arg for i, arg in enumerate(args)]
     kwargs = kwargs | ({"condition": _pad(condition, size)} if np.shape(condition)[-1:] == (n,) else {})
@@ -99,13 +93,27 @@ def plan(function: Any, args: Sequence[Any], kwargs: dict[str, Any], prepare: Ca
         program, arguments, traces = prepare(function, wider, kwargs)
     except TypeError, ValueError:  # the call as it was made words its error better
         return None
+    return Padded(program, arguments, n, size) if not traces and _can_be_cut(program, size) else None
+
+
+def _batch_shape(args: Sequence[Any], batched: dict[int, int]) -> tuple[int, ...]:
+    """The shape of the first batch, if all are arrays on one device with the same number of samples."""
+    arrays = [(leaf, ndim) for i, ndim in batched.items() for leaf in jax.tree.leaves(args[i : i + 1])]
+    if not all(eqx.is_array(leaf) and leaf.ndim >= ndim and _is_local(leaf) for leaf, ndim in arrays):
+        return ()
+    return arrays[0][0].shape if len({leaf.shape[-1] for leaf, _ in arrays}) == 1 else ()
+
+
+def _can_be_cut(program: Any, size: int) -> bool:
+    """Whether a program changes nothing, and all its results and its noise have `size` samples on their last axis."""
     traced = program.traced
     outputs = [program.jaxpr.outvars[index].aval for index in traced.loose_results]
     draws = [request for request in traced.requests if type(request) is noise.Draw]
-    fits = all(aval.shape[-1:] == (size,) for aval in outputs) and all(
-        draw.kind in ("normal", "uniform") and draw.shape and draw.shape[-1] % size == 0 for draw in draws
+    return (
+        not traced.changed
+        and all(aval.shape[-1:] == (size,) for aval in outputs)
+        and all(draw.kind in ("normal", "uniform") and draw.shape and draw.shape[-1] % size == 0 for draw in draws)
     )
-    return Padded(program, arguments, n, size) if fits and not (traces or traced.changed) else None
 
 
 def _size_for(n: int) -> int:
@@ -131,13 +139,18 @@ def _is_samplewise(value: Any) -> bool:
     if not isinstance(value, eqx.Module):
         return not any(callable(node) for _, node in walk(value))
     if (known := (memo := Graph.of(value).memo).get(_is_samplewise)) is None:
-        known = memo[_is_samplewise] = all(
-            is_exported(type(node)) and getattr(node, "samplewise", False)
-            if isinstance(node, eqx.Module)
-            else not callable(node) or any(node is function for function in SAMPLEWISE)
-            for _, node in walk(value)
-        )
+        known = memo[_is_samplewise] = _keeps_samples_apart(value)
     return known and not scope.training.value
+
+
+def _keeps_samples_apart(node: Any) -> bool:
+    if isinstance(node, eqx.Module):
+        if not (is_exported(type(node)) and getattr(node, "samplewise", False)):
+            return False
+    elif callable(node):
+        return any(node is function for function in SAMPLEWISE)
+    parts = node.parts_in_doubt() if hasattr(type(node), "parts_in_doubt") else (entries(node) or {}).values()
+    return all(map(_keeps_samples_apart, parts))
 
 
 def _is_local(array: Any) -> bool:

@@ -31,7 +31,8 @@ class Module(eqx.Module):
         untrained: Fields that no optimiser touches, such as running statistics.
         auxiliary: Untrained fields that `Flux.state` leaves out too.
         optional: Fields that Julia's struct lacks, which `Flux.state` leaves out while they are None.
-        samplewise: Whether a module of this package treats each sample on its own, if its fields do.
+        samplewise: Whether a module of this package treats each sample on its own, if its fields do, or
+            else the parts that its method `parts_in_doubt` gives.
     """
 
     __slots__ = ("_graph",)  # the cached walk of this module
