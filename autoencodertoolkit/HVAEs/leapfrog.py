@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from .._core import noise
 from .._core.compilation.compiled import compiled
+from .._core.compilation.padding import by_sample
 from .._core.inputs import checks
 from ..decoders import AbstractVariationalDecoder, decoder_loglikelihood
 from ..results import PhaseSpace
@@ -96,6 +97,7 @@ def tempered(potential: Potential, z: Latent, model: Model, output: Options, flo
 
 
 @compiled
+@by_sample(x=2, z=2, decoder_output=2)
 def potential_energy(
     x: Samples, z: Latent, model: Model, decoder_output: Options = None, *, condition: Condition = None,
     reconstruction_loglikelihood: LogLikelihood = decoder_loglikelihood, latent_logprior: LogDensity | None = None,
@@ -105,6 +107,7 @@ def potential_energy(
 
 
 @compiled
+@by_sample(x=2, z=2, decoder_output=2)
 def grad_potential_energy(
     x: Samples, z: Latent, model: Model, decoder_output: Options = None, *, condition: Condition = None,
     reconstruction_loglikelihood: LogLikelihood = decoder_loglikelihood, latent_logprior: LogDensity | None = None,

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import jax
 
 from .._core.compilation.compiled import compiled
+from .._core.compilation.padding import by_sample
 from .._core.inputs import checks
 from .._core.inputs.names import ascii_name
 from ..decoders import AbstractVariationalDecoder, decoder_loglikelihood
@@ -113,6 +114,7 @@ class _Point(NamedTuple):
 
 
 @compiled
+@by_sample(x=2, z=2, rho=2)
 def hamiltonian(
     x: Samples, z: Latent, rho: Latent, metric: Metric, logdetG: PerSample | None = None, decoder: Decoder = None,
     decoder_output: Options = None, *, G_inv: InverseMetric = G_inv,
@@ -127,6 +129,7 @@ def hamiltonian(
 
 
 @compiled
+@by_sample(x=2, z=2, rho=2)
 def grad_hamiltonian(
     x: Samples, z: Latent, rho: Latent, metric: Metric, logdetG: PerSample | str | None = None, decoder: Decoder = None,
     decoder_output: Options = None, var: str | None = None, *, G_inv: InverseMetric = G_inv,

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from .._core import scope
 from .._core.compilation.compiled import compiled
+from .._core.compilation.padding import by_sample
 from .._core.inputs import checks
 from ..typing import Array, Condition, Latent, Options
 from ..utils._linalg import times
@@ -22,6 +23,7 @@ _ITERATIONS = 6
 
 
 @compiled
+@by_sample(z=2, v=2)
 def exp_map(
     manifold: Manifold | Options | Array = None, z: Latent | None = None, v: Latent | None = None, *,
     metric: MetricFunction | None = None, condition: Condition = None, n_points: int = 64,

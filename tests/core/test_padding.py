@@ -22,6 +22,11 @@ CALLS = {
         AET.priors.Mixture(np.eye(2)).log_prob(x[:2]),
     ),
     "metrics": lambda m, x: (AET.utils.slogdet(RHVAEs.G_inv(x[:2], m)), AET.diffgeo.pullback_metric(m, x[:2])),
+    "energies": lambda m, x: (
+        AET.HVAEs.potential_energy(x, x[:2], m.vae.decoder, m.vae.decoder(x[2:4])),
+        RHVAEs.grad_hamiltonian(x, x[:2], x[2:4], m, "z"),
+    ),
+    "exp_map": lambda m, x: AET.diffgeo.exp_map(m, x[:2], x[2:4] / 10, n_points=3),
     "evaluation": lambda m, x: (
         np.array(evaluation.elbo(m, x)),
         evaluation.log_marginal_likelihood(m, x, n_samples=3, key=jax.random.key(0)),
