@@ -7,7 +7,7 @@ from jax import lax
 from jaxtyping import Array, Float
 
 from .bilinear import bilinear, is_ordinary
-from .xla import LONGEST_IN_KERNEL, on_cpu
+from .xla import LONGEST_IN_KERNEL, MANY_SAMPLES, on_cpu
 
 _WEIGHT, _INPUT, _OUTPUT = range(3)
 _TOO_LARGE_TO_COPY = 2**16  # elements
@@ -35,6 +35,8 @@ def _contract(a: Array, b: Array, *, target: int) -> Array:
     """One of the three products. Those with a transposed factor are slow, so the smallest matrices are copied."""
     if target == _OUTPUT:
         return a @ b
+    if b.shape[1] >= MANY_SAMPLES:  # for which `xla.options` picks a library that takes any layout
+        return a.T @ b if target == _INPUT else b @ a.T
     if target == _INPUT:
         few_samples = b.shape[1] * sum(a.shape) < a.size
         return lax.optimization_barrier(_transposed(b) @ a).T if few_samples else _transposed(a) @ b

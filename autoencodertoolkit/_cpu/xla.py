@@ -15,7 +15,7 @@ from .._core.internals import Jaxpr, subjaxprs, with_metadata
 
 _LIBRARY_FUSIONS = "xla_cpu_experimental_ynn_fusion_type"
 _LARGE = 2**15  # elements of an input, beyond which the library's general products beat XLA's own
-_MANY_SAMPLES = 1024  # from which it also sums a dense layer's gradient faster
+MANY_SAMPLES = 1024  # from which it also runs a dense layer's gradients faster
 _TINY_WORK = 200_000  # a larger kernel still runs faster, but takes seconds to compile
 LONGEST_IN_KERNEL = 128  # the longest side of a matrix that XLA multiplies fast inside a kernel
 _COSTS = {
@@ -71,7 +71,7 @@ def _suits_library(jaxpr: Jaxpr, large: bool) -> bool:
     """Whether it has a product that the library runs faster. XLA's own is better at the layouts of `product.py`."""
     for eqn in jaxpr.eqns:
         if eqn.primitive.name == "flux_dense":
-            suits = not eqn.params["target"] and eqn.invars[0].aval.shape[1] >= _MANY_SAMPLES
+            suits = eqn.params["target"] < 2 and eqn.invars[1].aval.shape[1] >= MANY_SAMPLES
         else:
             suits = large and eqn.primitive.name == "dot_general" and eqn.outvars[0].aval.ndim > 1
         if suits or any(_suits_library(inner, large) for inner in subjaxprs(eqn.params)):

@@ -24,7 +24,9 @@ def ours(weight, x):
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
-@pytest.mark.parametrize(("n_out", "n_in", "batch"), [(5, 3, 4), (5, 3, 200), (200, 170, 3), (20, 120, 600)])
+@pytest.mark.parametrize(
+    ("n_out", "n_in", "batch"), [(5, 3, 4), (5, 3, 200), (200, 170, 3), (20, 120, 600), (9, 12, 1100)]
+)
 def test_it_equals_a_matrix_product(n_out, n_in, batch, transform):
     weight, x = Random.randn(n_out, n_in) / np.float32(n_in), Random.randn(n_in, batch)
 
