@@ -6,7 +6,6 @@ To write your own, subclass one of the abstract types. A Gaussian one only needs
 """
 
 import abc
-import itertools
 import math
 import warnings
 from collections.abc import Callable, Sequence
@@ -193,7 +192,7 @@ class CategoricalDecoder(_ChainDecoder, AbstractVariationalDecoder, init=False):
         layers = list(self.decoder) if type(self.decoder) is Chain else [self.decoder]
         return [
             layer
-            for before, layer in itertools.pairwise([None, *layers])
+            for before, layer in zip([None, *layers], layers, strict=False)
             if not (type(layer) is Reshape and type(before) is Dense and len(before.weight) == math.prod(layer.shape))
         ]
 

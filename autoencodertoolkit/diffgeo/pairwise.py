@@ -76,7 +76,8 @@ def distances(
     loneliness = np.sort(matrix)[:, 4]
     coarse = pairs[:, np.argsort(-loneliness[pairs].sum(0) / (matrix[*pairs] + loneliness.mean() + 1e-30))[:_COARSE]]
     search = functools.partial(_for_pairs, functools.partial(lengths, steps=8), points)
-    matrix[*coarse] = matrix[*coarse[::-1]] = np.fmin(matrix[*coarse], search(coarse))
+    shortest = np.fmin(matrix[*coarse], search(coarse))
+    matrix[*coarse] = matrix[*coarse[::-1]] = shortest
     if missed(matrix, 2 * tolerance / 3):
         searched = _symmetric(n, pairs, search(pairs))
         matrix = csgraph.floyd_warshall(csgraph.csgraph_from_dense(np.minimum(matrix, searched), np.inf))

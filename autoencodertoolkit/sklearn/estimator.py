@@ -171,7 +171,8 @@ class AutoEncoder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimat
         with Random.seeded(_seed(self.random_state if random_state is None else random_state)):
             cells = self._generated(n, condition, drawn)
         bounded = schema.modelled_as("continuous")
-        cells[:, bounded] = np.clip(cells[:, bounded], schema.low[bounded], schema.high[bounded])
+        low, high = schema.low[bounded], schema.high[bounded]
+        cells[:, bounded] = cells[:, bounded].clip(low, high)
         return schema.table(cells)
 
     def features(self, X: Table) -> tuple[np.ndarray, np.ndarray | None]:

@@ -166,9 +166,10 @@ class TableParts(Parts):
         self.features[self.logged] = np.log1p(self.features[self.logged])
         # Continuous features come standardised. The others are scaled less, as a rare category would become huge.
         self.centre = np.where(self.continuous, 0, _means(self.features))
-        spread = np.sqrt(_means(np.square(self.features - self.centre[:, None])))
-        self.spread = np.where(self.continuous, 1, np.maximum(spread, 0.25))
-        self.features = (self.features - self.centre[:, None]) / self.spread[:, None]
+        centred = self.features - self.centre[:, None]
+        spread = np.sqrt(_means(centred**2))
+        self.spread = np.where(self.continuous, 1, spread.clip(0.25))
+        self.features = centred / self.spread[:, None]
 
     @functools.cached_property
     def factors(self) -> Factors:
@@ -203,7 +204,8 @@ class TableParts(Parts):
 
     def heads(self, width: int) -> tuple[Layer, Layer]:
         loadings, offsets, sigma = self.factors
-        precision = 1 + np.square(loadings / sigma[:, None]).sum(0)
+        whitened = loadings / sigma[:, None]
+        precision = 1 + (whitened**2).sum(0)
         gain, weight = (loadings / np.square(sigma)[:, None] / precision).T, np.zeros((self.n_latent, width))
         linear = np.hstack([gain, -gain @ offsets[:, :-1]])
         weight[:, self.hidden[-1] :][:, : linear.shape[1]] = linear

@@ -174,7 +174,8 @@ class Schema:
         whole = np.isin(self.kinds[used], ("binary", "counts", "poisson"))
         values[:, whole] = np.round(values[:, whole])
         exact = np.where(values == 1, self.high[used], self.low[used])  # which shift + scale may miss by rounding
-        cells[:, used] = np.where(self.kinds[used] == "binary", exact, values * self.scale[used] + self.shift[used])
+        unscaled = values * self.scale[used] + self.shift[used]
+        cells[:, used] = np.where(self.kinds[used] == "binary", exact, unscaled)
         for start, index in zip(starts, used, strict=True):
             if (column := self.columns[index]).likelihood == "categorical":
                 cells[:, index] = column.level_cells[x[start : start + column.width].argmax(0)]
@@ -205,11 +206,9 @@ class Schema:
         np.clip(scaled, -farthest, farthest, out=scaled)
         # A level may have been rounded to float32 on its way here.
         if len(few := np.flatnonzero((kinds == "binary") | (kinds == "constant"))):
-            binary = kinds[few] == "binary"
-            nearest, slack = (
-                (scaled[:, few] > 0.5) & binary,
-                np.where(binary, 1e-3, 1e-7 * np.abs(self.shift[used[few]])),
-            )
+            binary, level = kinds[few] == "binary", self.shift[used[few]]
+            nearest, rounding = (scaled[:, few] > 0.5) & binary, 1e-7 * abs(level)
+            slack = np.where(binary, 1e-3, rounding)
             unseen[:, used[few]] = (distance := np.abs(scaled[:, few] - nearest)) > slack
             scaled[:, few] = np.where(distance <= slack, nearest, np.nan)
         if not len(several := np.flatnonzero(kinds == "categorical")):
