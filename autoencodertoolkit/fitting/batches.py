@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import Random
 from .._core.inputs import checks
-from .._core.inputs.arrays import as_condition, as_float, numbers
+from .._core.inputs.arrays import aligned_empty, as_condition, as_float, numbers
 from ..Flux.data.observations import DataLoader, numobs, sample_major
 from ..typing import Condition
 from .settings import Settings, digest
@@ -171,8 +171,15 @@ class Batches:
         for (shapes, keywords), run in runs:
             length = self._length(shapes)
             while batches := [arrays for arrays, _ in itertools.islice(run, length)]:
-                padded = batches if len(batches) == 1 else batches + batches[:1] * (length - len(batches))
-                yield Stack([np.stack(arrays) for arrays in zip(*padded, strict=True)], len(batches), keywords)
+                stacks = [_stacked(arrays, length if len(arrays) > 1 else 1) for arrays in zip(*batches, strict=True)]
+                yield Stack(stacks, len(batches), keywords)
+
+
+def _stacked(batches: Sequence[np.ndarray], length: int) -> np.ndarray:
+    """A stack that begins with `batches`. The rest is never written or read, and so costs nothing."""
+    stack = aligned_empty((length, *batches[0].shape), np.result_type(*batches))
+    np.stack(batches, out=stack[: len(batches)])
+    return stack
 
 
 def _is_array(data: Any) -> bool:

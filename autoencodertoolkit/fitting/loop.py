@@ -202,7 +202,7 @@ def _means(
                     str(error).partition(checks.COLUMNS)[0] + batches.hint() if batches.arrays else str(error),
                 )
             raise
-        if not np.isfinite(results["loss"]).all() and not all(np.isfinite(array).all() for array in arrays):
+        if not np.isfinite(results["loss"]).all() and not all(np.isfinite(stack[:count]).all() for stack in arrays):
             raise FloatingPointError(f"the loss is not finite, because {batches.argument} holds NaN or Inf")
         totals.update({name: values.sum(dtype=float) * arrays[0].shape[-1] for name, values in results.items()})
         samples.update(dict.fromkeys(results, count * arrays[0].shape[-1]))
