@@ -14,7 +14,6 @@ from scipy import sparse
 from sklearn import datasets
 from sklearn.decomposition import FactorAnalysis
 from sklearn.ensemble import IsolationForest
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.impute import IterativeImputer, KNNImputer
 from sklearn.metrics import r2_score, roc_auc_score
 from sklearn.model_selection import train_test_split
