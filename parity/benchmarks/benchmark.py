@@ -103,7 +103,7 @@ def draw(ratios, path):
         bars = ax.barh(list(rows), [ratio - 1 for ratio in rows.values()], left=1, color=colour, label=peer)
         ax.bar_label(bars, [f"{ratio:.2g}" for ratio in rows.values()], padding=3, fontsize="small")
     ax.axvline(2, color="grey", linestyle=":", label="the goal")
-    ax.set(xscale="log", xlim=(0.05, 64), xlabel="times as fast as the peer", yticks=range(len(ratios)))
+    ax.set(xscale="log", xlim=(0.025, 64), xlabel="times as fast as the peer", yticks=range(len(ratios)))
     ax.set_yticklabels(ratios)
     ax.legend(loc="lower right")
     ax.figure.savefig(path, dpi=90)
