@@ -13,6 +13,7 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -39,17 +40,15 @@ def trained(family, frame):
     return AutoEncoder(family, 4, epochs=1, validation_fraction=0, random_state=0).fit(frame)
 
 
-def by_steps(family, n, folder):
-    estimator = trained(family, (frame := table(n))[:ROWS])
-    model, batches = estimator.model_, Flux.DataLoader(estimator.features(frame)[0], batchsize=64, shuffle=True)
-    opt = Flux.setup(Flux.Adam(1e-3), model)
-    return lambda: [AET.train_(model, x, opt) for x in batches]
-
-
-def by_fit(family, n, folder):
-    estimator = trained(family, (frame := table(n))[:ROWS])
-    model, x = estimator.model_, np.nan_to_num(estimator.features(frame)[0])
-    return lambda: AET.fit(model, x, Flux.Adam(1e-3), epochs=1, progress=False)
+def by_hand(interface, n, folder):
+    """The estimator's VAE, trained through `train_` or `fit`."""
+    estimator = trained("vae", (frame := table(n))[:ROWS])
+    model, x = estimator.model_, estimator.features(frame)[0]
+    if interface == "fit":
+        x = np.nan_to_num(x)
+        return lambda: AET.fit(model, x, Flux.Adam(1e-3), epochs=1, progress=False)
+    opt, batches = Flux.setup(Flux.Adam(1e-3), model), Flux.DataLoader(x, batchsize=64, shuffle=True)
+    return lambda: [AET.train_(model, batch, opt) for batch in batches]
 
 
 def by_estimator(family, n, folder):
@@ -74,40 +73,35 @@ def command(what, n, folder):
     return lambda: cli.main(["--data", str(file), "--out", str(folder / "out"), *options])
 
 
+FUNCTIONS = {
+    "evaluation.reconstruct": lambda on: evaluation.reconstruct(on.vae, on.x),
+    "evaluation.log_marginal_likelihood": lambda on: evaluation.log_marginal_likelihood(on.vae, on.x, n_samples=64),
+    "sample": lambda on: AET.sample(on.vae, on.n),
+    "samplers.mixture": lambda on: AET.samplers.mixture(on.vae, on.x),
+    "samplers.flow": lambda on: AET.samplers.flow(on.vae, on.x),
+    "StatsBase.standardize": lambda on: StatsBase.standardize(StatsBase.ZScoreTransform, on.x, dims=2),
+    "Random.randn and shuffle": lambda on: (Random.randn(np.float32, 30, on.n), Random.shuffle(range(on.n))),
+    "JLD2.save and load": lambda on: JLD2.jldsave(on.file, x=on.x) or JLD2.load(on.file),
+    "diffgeo.exp_map": lambda on: AET.diffgeo.exp_map(on.vae, on.z[:, : on.few], on.z[:, -on.few :]),
+    "diffgeo.log_map": lambda on: AET.diffgeo.log_map(on.vae, on.z[:, : on.few // 10], on.z[:, -(on.few // 10) :]),
+    "diffgeo.distances": lambda on: AET.diffgeo.distances(on.vae, on.z[:, : on.few]),
+}
+
+
 def function(name, n, folder):
     x, sizes = Random.randn(np.float32, 30, n), (30, 2, [64], [Flux.tanh], Flux.identity)
     vae = AET.JointGaussianLogEncoder(*sizes) * AET.SimpleGaussianDecoder(*sizes)
-    z, few, file = x[:2] / 2, n // 64, folder / "data.jld2"
-    return {
-        "evaluation.reconstruct": lambda: evaluation.reconstruct(vae, x),
-        "evaluation.log_marginal_likelihood": lambda: evaluation.log_marginal_likelihood(vae, x, n_samples=64),
-        "samplers.mixture": lambda: AET.samplers.mixture(vae, x),
-        "samplers.flow": lambda: AET.samplers.flow(vae, x),
-        "sample": lambda: AET.sample(vae, n),
-        "StatsBase.standardize": lambda: StatsBase.standardize(StatsBase.ZScoreTransform, x, dims=2),
-        "Random.randn and shuffle": lambda: (Random.randn(np.float32, 30, n), Random.shuffle(range(n))),
-        "JLD2.save and load": lambda: JLD2.jldsave(file, x=x) or JLD2.load(file),
-        "diffgeo.exp_map": lambda: AET.diffgeo.exp_map(vae, z[:, :few], z[:, -few:]),
-        "diffgeo.log_map": lambda: AET.diffgeo.log_map(vae, z[:, : few // 10], z[:, -(few // 10) :]),
-        "diffgeo.distances": lambda: AET.diffgeo.distances(vae, z[:, :few]),
-    }[name]
+    inputs = SimpleNamespace(vae=vae, x=x, z=x[:2] / 2, n=n, few=n // 64, file=folder / "data.jld2")
+    return functools.partial(FUNCTIONS[name], inputs)
 
 
 JOBS = {
-    "vae: train_": (by_steps, "vae"),
-    "vae: fit": (by_fit, "vae"),
+    **{f"vae: {interface}": (by_hand, interface) for interface in ("train_", "fit")},
     **{f"{family}: estimator": (by_estimator, family) for family in FAMILIES},
     **{f"estimator.{name}": (method, name) for name in METHODS},
     **{f"command line: {what}": (command, what) for what in ("CSV", "--load", "images")},
-    **{
-        name: (function, name)
-        for name in (
-            "evaluation.reconstruct", "evaluation.log_marginal_likelihood", "sample", "samplers.mixture",
-            "samplers.flow", "StatsBase.standardize", "Random.randn and shuffle", "JLD2.save and load",
-            "diffgeo.exp_map", "diffgeo.log_map", "diffgeo.distances",
-        )
-    },
-}  # fmt: skip
+    **{name: (function, name) for name in FUNCTIONS},
+}
 
 
 def megabytes(field):
