@@ -12,6 +12,9 @@ from jaxtyping import Array
 
 from .._core.internals import bilinear_primitive
 
+PRODUCT = 2
+"""The place of the product in a trio, after its factors. To compute either of those is to take a gradient."""
+
 
 def is_ordinary(*arrays: Array) -> bool:
     """Whether such a primitive can take these arrays: not under `shard_map`, explicit sharding or symbolic shapes."""

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array, Float
 
-from .bilinear import bilinear, is_ordinary
+from .bilinear import PRODUCT, bilinear, is_ordinary
 from .xla import LONGEST_IN_KERNEL, MANY_SAMPLES, on_cpu
 
-_WEIGHT, _INPUT, _OUTPUT = range(3)
+_INPUT = 1  # the second factor, after the weight
 _TOO_LARGE_TO_COPY = 2**16  # elements
 
 
@@ -22,7 +22,7 @@ def product(weight: Float[Array, "out in"], x: Float[Array, "in *batch"], finish
     # Too many samples for one kernel, and too little work to pay for copies.
     narrow = LONGEST_IN_KERNEL < x.shape[-1] < 2**13 / max(weight.shape)
     if x.ndim == 2 and x.dtype == weight.dtype and not narrow and on_cpu():
-        return finish(_primitive(weight, x, target=_OUTPUT), columns=True)
+        return finish(_primitive(weight, x, target=PRODUCT), columns=True)
     return _by_rows(weight, x, finish)
 
 
@@ -33,7 +33,7 @@ def _by_rows(weight: Array, x: Array, finish: Callable[..., Array]) -> Array:
 
 def _contract(a: Array, b: Array, *, target: int) -> Array:
     """One of the three products. Those with a transposed factor are slow, so the smallest matrices are copied."""
-    if target == _OUTPUT:
+    if target == PRODUCT:
         return a @ b
     if b.shape[1] >= MANY_SAMPLES:  # for which `xla.options` picks a library that takes any layout
         return a.T @ b if target == _INPUT else b @ a.T

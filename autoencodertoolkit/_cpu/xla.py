@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from .._core.internals import Jaxpr, subjaxprs, with_metadata
+from .bilinear import PRODUCT
 
 _LIBRARY_FUSIONS = "xla_cpu_experimental_ynn_fusion_type"
 _LARGE = 2**15  # elements of an input, beyond which the library's general products beat XLA's own
@@ -71,7 +72,7 @@ def _suits_library(jaxpr: Jaxpr, large: bool) -> bool:
     """Whether it has a product that the library runs faster. XLA's own is better at the layouts of `product.py`."""
     for eqn in jaxpr.eqns:
         if eqn.primitive.name == "flux_dense":
-            suits = eqn.params["target"] < 2 and eqn.invars[1].aval.shape[1] >= MANY_SAMPLES
+            suits = eqn.params["target"] != PRODUCT and eqn.invars[1].aval.shape[1] >= MANY_SAMPLES
         else:
             suits = large and eqn.primitive.name == "dot_general" and eqn.outvars[0].aval.ndim > 1
         if suits or any(_suits_library(inner, large) for inner in subjaxprs(eqn.params)):
